@@ -415,6 +415,8 @@ class GatedCall:
         gate = self.gate
         if gate.is_over or os.getpid() != self._process_id:  # a forked child's notes would be lost
             return
+        if kind == "process" and self._is_housekeeping(kind, target):
+            return
         checkpoints = [each.checkpoint for each in (gate, *gate.ancestors)]
         for checkpoint in checkpoints:
             checkpoint.observe(kind, target)

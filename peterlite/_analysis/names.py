@@ -90,6 +90,13 @@ class Names(ast.NodeVisitor):
     def visit_match_case(self, node: ast.match_case) -> None:
         self._branch(ast.iter_child_nodes(node))
 
+    def visit_MatchAs(self, node: ast.MatchAs | ast.MatchStar | ast.MatchMapping) -> None:
+        self.generic_visit(node)
+        if name := node.rest if isinstance(node, ast.MatchMapping) else node.name:
+            self._bind(name)
+
+    visit_MatchStar = visit_MatchMapping = visit_MatchAs
+
     def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> None:
         self._each([*getattr(node, "decorator_list", ()), *node.args.defaults])
         self._each(default for default in node.args.kw_defaults if default)

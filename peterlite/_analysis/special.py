@@ -218,6 +218,8 @@ def note_sql(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
         effects = [Effect(3, "dynamic", "runs computed SQL", sql="*", native=True)]
         if _may_attach_unseen(run, given):
             effects.append(ANY_FILE)
+    elif any(effect.emptied for effect in effects) and _is_own_in_memory(run, given):
+        effects = [effect._replace(emptied="") for effect in effects]
     for effect in effects:
         run.note(effect._replace(function=given.name))
     if any(effect.level > 1 for effect in effects):
@@ -243,8 +245,17 @@ def _table(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
         verbs.append("drop")
     if not modes or "delete_rows" in modes:
         verbs.append("delete")
-    for verb in verbs:
-        run.note(implied_effect(verb)._replace(function=given.name))
+    is_emptied = {"drop", "delete"}.intersection(verbs) and not _is_own_in_memory(run, given)
+    tables = texts(given.at(1, "name", "table_name")) if is_emptied else None
+    for verb, table in product(verbs, tables or [""]):
+        run.note(implied_effect(verb)._replace(function=given.name, emptied=table.lower()))
+
+
+def _is_own_in_memory(run: Walker, given: CallArguments) -> bool:
+    """Tell whether a call's database is one that the code itself has opened, with no file."""
+    databases = [one for one in run.reach(given.given()) if one.kind == "database"]
+    has_file = any(part.kind != "database" for one in databases for part in one.inner())
+    return bool(databases) and not (has_file or any(one.owners for one in databases))
 
 
 def _may_attach_unseen(run: Walker, given: CallArguments) -> bool:

@@ -35,6 +35,10 @@ _HARMFUL = re.compile(
     r"load_extension|writefile|lo_(export|import|unlink)|xp_\w+|dblink\w*|setval|nextval|program"
     r"|set_config|sys_(exec|eval)|pg_(terminate|cancel|reload|drop|file|read)_\w+|getenv"
 )
+_EMPTIES_TABLE = re.compile(
+    r"(?:drop table(?: if exists)?|create or replace table|truncate(?: table)?"
+    r"|delete from(?!.* where )) (?:\S+ \. )*(?:\[ )?(\"[^\"]*\"|\S+)"
+)
 
 
 def sql_effects(text: str, path_context: PathContext) -> Iterator[Effect]:
@@ -74,13 +78,15 @@ def _statement(words: list[str], path_context: PathContext) -> Iterator[Effect]:
     ]
     if verbs[0] == "select" and "into" in words:
         verbs.append("insert")
+    emptied = found[1].strip('"`') if (found := _EMPTIES_TABLE.match(" ".join(words))) else ""
     for verb in dict.fromkeys(verbs):
         level, category, text = _VERBS.get(verb, (3, "dynamic", "runs SQL of unknown effect"))
         is_queried = words[-1] in _SETTINGS or any(map(_READ_PRAGMA.fullmatch, words))
         if verb == "pragma" and "=" not in words and is_queried:
             level, category, text = _VERBS["select"]
         native = category.startswith("file")
-        yield Effect(level, category, f"{text} ({verb.upper()[:30]})", sql=verb, native=native)
+        text = f"{text} ({verb.upper()[:30]})"
+        yield Effect(level, category, text, sql=verb, emptied=emptied, native=native)
     yield from map(implied_effect, _implied_verbs(words))
     list_start = 0  # of the latest run of strings with commas between them
     for index, (before, word, after) in enumerate(triples):

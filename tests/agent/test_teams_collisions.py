@@ -246,6 +246,21 @@ def test_a_library_that_writes_to_a_path_in_a_variable_is_reported(backend):
     assert fan_out(scripted(code % "f'{item}{OUT}'"), **options).reason is None
 
 
+@pytest.mark.parametrize(
+    ("library", "statement"),
+    [
+        ("polars", "polars.DataFrame({'x': [item]}).write_csv(name)"),
+        ("duckdb", "duckdb.connect().sql(f\"COPY (SELECT {item}) TO '{name}'\")"),
+    ],
+)
+def test_a_library_that_writes_to_a_computed_path_is_reported(backend, library, statement):
+    pytest.importorskip(library)
+    code = f"import {library}\nname = 'vsc.lla'[::-1]\n{statement}"
+    with pytest.warns(PeterWarning, match="of 0, 1 wrote to all.csv, so"):
+        s = peter("Go.", [1, 2], parallel=1, model=scripted(code), mode="yolo", backend=backend)
+    assert (s.changes.files, s.changes.others) == (["all.csv"], [])
+
+
 def store(statement, backend, file="'r.db'"):
     """Have two children in turn run a statement on a database."""
     code = f"""
@@ -265,6 +280,10 @@ db.close()
         "rows.to_sql('r', db, if_exists='replace')",
         "rows.to_sql(name=TABLE, con=db, if_exists='replace')",
         "db.execute('DROP TABLE IF EXISTS r'); rows.to_sql('r', db)",
+        "name = TABLE; db.execute(f'drop table if exists \"{name}\"'); rows.to_sql(name, db)",
+        "sqlite3.connect(':memory:').close(); rows.to_sql('r', db, if_exists='replace')",
+        "db.execute('create table if not exists r (x)'); db.cursor().execute('DELETE FROM r')\n"
+        "rows.to_sql('r', db, if_exists='append', index=False)",
     ],
 )
 def test_two_children_that_replace_one_table_are_reported(backend, statement):
@@ -287,6 +306,12 @@ def test_replacing_a_table_through_the_parents_connection_is_reported():
         ("rows.to_sql('r', db, if_exists='append')", "'r.db'"),
         (
             "rows.to_sql('r', db, if_exists='append'); db.execute('delete from r where x<0')",
+            "'r.db'",
+        ),
+        (
+            "own = sqlite3.connect(':memory:'); own.cursor().execute('drop table if exists s')\n"
+            "rows.to_sql('s', own, if_exists='replace'); own.close()\n"
+            "rows.to_sql('r', db, if_exists='append')",
             "'r.db'",
         ),
         ("rows.to_sql(f'r{item}', db, if_exists='replace')", "'r.db'"),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import os
 import re
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +15,8 @@ from ..._tools.python import CodeStep
 from ..._workspace.fingerprint import glance
 from ..._workspace.overlay import ANCESTORS
 from ..._workspace.sources import holds_source
-from ..._workspace.undo.reach import parsed
 from .member import Member, is_inline, is_remote
 
-_EMPTIES_TABLE = re.compile(
-    r"""(?: drop \s+ table (?: \s+ if \s+ exists)?
-          | create \s+ or \s+ replace \s+ table
-          | delete \s+ from (?= \s+ \S+ \s* (?: ; | $))  # with no WHERE
-        ) \s+ ["`\[]? ([\w.]+)""",
-    re.IGNORECASE | re.VERBOSE,
-)
 _TEMPORARY_TABLE = re.compile(r"temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+)?(\w+)")
 
 
@@ -41,6 +32,7 @@ def _files_changed(turn: Member) -> list[str]:
     if not is_inline(turn.backend) and any(e.native or e.category == "process" for e in effects):
         # Its writes were found by comparing the folder, which shows those of the others too.
         targets = {Path(e.path) for e in effects if e.category in ("file_write", "file_delete")}
+        targets.update(map(Path, turn.checkpoint.named))
         calls = (call for message in turn.record.messages for call in message.tool_calls)
         said = str([call.arguments for call in calls])
         changed = {path for path in changed if path in targets or path.name in said}
@@ -63,16 +55,10 @@ def _tables_replaced(turn: Member) -> list[str]:
 
     It takes the code to tell: in the rows, a replacement looks like an update.
     """
-    databases = " or ".join(_databases_changed(turn))
-    code = "\n".join(step.code for step in _code_steps(turn))
-    if not databases or ":memory:" in code:  # the table may be in a database of the child's own
-        return []
-    bound = parsed(code).bound
-    constants = {name: obj for name, obj in _given(turn).items() if name not in bound}
-    calls = (node for node in ast.walk(tree_of(code)) if isinstance(node, ast.Call))
-    tables = {table.lower() for call in calls for table in _replaced_by(call, constants) if table}
-    tables -= set(_TEMPORARY_TABLE.findall(code.lower()))
-    return [f"table {table} of {databases}" for table in sorted(tables)]
+    tables = {effect.emptied for effect in _effects(turn) if effect.emptied}
+    tables -= set(_TEMPORARY_TABLE.findall("\n".join(turn.record.code).lower()))
+    databases = " or ".join(_databases_changed(turn)) if tables else ""
+    return [f"table {table} of {databases}" for table in sorted(tables) if databases]
 
 
 def _databases_changed(turn: Member) -> list[str]:
@@ -82,26 +68,6 @@ def _databases_changed(turn: Member) -> list[str]:
         if not change.path:
             names.update(name for name, obj in _given(turn).items() if obj is change.connection)
     return sorted(names)
-
-
-def _replaced_by(call: ast.Call, constants: Mapping[str, Any]) -> Iterator[str]:
-    """Yield the tables that a call replaces, through SQL or a method of pandas or Polars."""
-    first = _text(call.args[0], constants) if call.args else ""
-    if re.match("exec|sql|query", getattr(call.func, "attr", "")):
-        yield from _EMPTIES_TABLE.findall(first)
-    options = {keyword.arg: _text(keyword.value, constants) for keyword in call.keywords}
-    if "replace" in (options.get("if_exists"), options.get("if_table_exists")):
-        yield first or options.get("name") or options.get("table_name", "")
-
-
-def _text(node: ast.expr, constants: Mapping[str, Any]) -> str:
-    """Return the string that an expression stands for, or "" if only running it would tell."""
-    value = None
-    if isinstance(node, ast.Constant):
-        value = node.value
-    elif isinstance(node, ast.Name):
-        value = constants.get(node.id)
-    return value if isinstance(value, str) else ""
 
 
 def discarded_inputs(turn: Member) -> list[str]:
@@ -151,8 +117,7 @@ def _is_update(step: CodeStep, name: str, original: object, *, has_outcome: bool
     names = _Assignments(f"{step.code}\n{step.rest}")
     if names.bound.isdisjoint([name, "*"]):  # a function did, through `global`, and no import
         is_blank = type(original) in (type(None), bool, list, dict) and not original
-        # To fill a blank is to load something on first use. A `case` binds names too.
-        return not is_blank and not re.search(rf"\bcase\b.*\b{name}\b", step.code)
+        return not is_blank  # to fill a blank is to load something on first use
     return name in names.augmented or (name in names.read and not has_outcome)
 
 

@@ -47,6 +47,7 @@ from ..._workspace.sources import SourceWatch
 from ..._workspace.tracing import Trace, Tracer
 from ..._workspace.undo import Checkpoint
 from ..._workspace.undo.reach import exposed
+from ..._workspace.undo.scan import paths_given
 from . import links, pickling
 from .links import Ask, Order
 from .pickling import RESULT
@@ -149,6 +150,7 @@ class Worker:
             "with_sources": self._sources.names,
             "worked_on": self._sources.worked_on(),
             "databases": context.databases,
+            "untold": context.untold,
             "acts": acts,
             "traces": self._traces.kept,
             "images": context.images,
@@ -219,6 +221,7 @@ class _WorkerCall(GatedCall):
         self._cleanup = contextlib.ExitStack()
         self.unanswered: tuple[Any, ...] | None = None
         self.databases: set[str] = set()  # the files of those that the call opens
+        self.untold: list[audit.Action] = []  # for the parent's scan, if it is out of reach
 
     def run(self) -> Any:
         """Run the order's call, and return its outcome."""
@@ -236,8 +239,8 @@ class _WorkerCall(GatedCall):
         """Return the file changes and notes that the parent's checkpoints lack."""
         with self._cleanup:
             if (saved := self._saved) is None:
-                return {"files": [], "notes": {}}
-            return {"files": saved.changed_files(), "notes": saved.notes}
+                return {"files": [], "notes": {}, "written": set()}
+            return {"files": saved.changed_files(), "notes": saved.notes, "written": saved.named}
 
     def _checkpoint(self) -> Checkpoint:
         """Return a checkpoint for the file changes that the parent cannot be told of first."""
@@ -258,10 +261,13 @@ class _WorkerCall(GatedCall):
                 yield
 
     def record_for_undo(self, kind: str, target: Any) -> None:
+        may_write = kind in ("process", "sql") and paths_given(kind, target) is not None
         if kind == "database" and isinstance(target[0], str):
             self.databases.add(target[0])
-        elif kind in audit.CHANGES and self._ask and not self._saved:
+        elif (may_write or kind in audit.CHANGES) and self._ask and not self._saved:
             self._ask("file", kind, target)
+        elif may_write:
+            self.untold.append((kind, target))
         elif kind in audit.CHANGES:
             self._checkpoint().before_file(target, tree=kind == "delete")
 

@@ -50,6 +50,7 @@ class Checkpoint:
         self.notes: dict[str, None] = {}  # for the report: what lies beyond any undo
         # Of `parallel()`: the members' variables go back with this turn. Their files are its own.
         self.members: list[Checkpoint] = []
+        self.named: set[str] = set()  # paths that its running code wrote, or gave to a program
         self.on_file: Callable[[dict[str, Any]], object] | None = None  # before each is changed
         self._limits = settings.current()["undo"]
         self.variables = Variables(workspace, self._limits["memory_mb"] * _MB)
@@ -188,6 +189,13 @@ class Checkpoint:
             if kind == "read":
                 for step in self._open:
                     step.read.add(target)
+            elif kind in ("process", "sql"):
+                from .scan import paths_given
+
+                if (paths := paths_given(kind, target)) is not None:
+                    self.named.update(paths)
+                    for step in self._open:
+                        step.before_native_write(paths)
             elif kind == "started":
                 for step in self._open:
                     step.programs.append(target)
@@ -205,6 +213,7 @@ class Checkpoint:
     def before_file(self, path: str, *, tree: bool = False) -> None:
         """Save `path`, which is about to change. With `tree`, also save all that is in it."""
         with self._lock:
+            self.named.add(path)
             for step in self._open:
                 step.note_files()
                 step.written.add(path)

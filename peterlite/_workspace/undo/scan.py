@@ -6,7 +6,7 @@ import contextlib
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any
@@ -39,6 +39,7 @@ _IGNORED = frozenset({FOLDER, "__pycache__", ".ipynb_checkpoints"})
 _UNENTERED = frozenset({".git", ".hg", "node_modules"})
 _UNSCANNED = "what was in it was not saved"
 _TOO_LATE = "it was changed by native code or another process before a copy was taken"
+_EXPORTS = re.compile(r"(?i)(?:^|;)\s*(?:copy|export)\b", re.MULTILINE)
 _QUOTED = re.compile(r"'([^'\n]+)'|\"([^\"\n]+)\"")
 
 
@@ -66,18 +67,27 @@ def named_paths(workspace: dict[str, Any], code: str, risk: Risk, *, any_word: b
     return list(dict.fromkeys(paths))
 
 
+def paths_given(kind: str, target: Any) -> list[str] | None:
+    """List the paths in a `process` or `sql` action. None is for SQL that writes no file."""
+    if kind == "sql":
+        return list(islice(_paths(_quoted(target)), _NAMED)) if _EXPORTS.search(target) else None
+    command, folder = target
+    arguments = [command] if isinstance(command, str) else command[1:]
+    return list(islice(_paths(arguments, folder), _NAMED))
+
+
 def _quoted(code: str) -> list[str]:
     return [single or double for single, double in _QUOTED.findall(code)]
 
 
-def _paths(texts: Iterable[str]) -> Iterator[str]:
+def _paths(texts: Iterable[str], folder: str = "") -> Iterator[str]:
     """Resolve each text, and each word in it, as a path or a pattern."""
     pieces = (
         p for text in texts for p in (text, *_quoted(text), *re.findall(r"[\w.~/\\*-]+", text))
     )
     for word in dict.fromkeys(pieces):
         if len(word) < _LONGEST_PATH and "\0" not in word and word.strip("/\\*~."):
-            word = os.path.expanduser(word)
+            word = os.path.join(folder, os.path.expanduser(word))
             found = islice(glob.iglob(word), _NAMED) if "*" in word else [word]
             for path in found:  # a link is named, and so is what it leads to
                 yield from (resolved(path), resolved(path, follow=False))
@@ -90,26 +100,40 @@ class Scan:
     """
 
     def __init__(self, files: Files, named: list[str], *, whole_project: bool) -> None:
-        self._files, self._whole_project = files, whole_project
+        self._files, self.whole_project = files, whole_project
         files.follow_moves()
         self._known = set(files.entries)
         self._named = dict.fromkeys(path for path in named if path != files.project)
         self._before, self.is_whole = self._scan()
         self._copies: dict[str, Path | bytes] = {}
         self._room_in_memory = _IN_MEMORY
+        self._room: float = files.store.limit  # for copies of what is named
         if not whole_project:
             self._copy(list(self._named), _NAMED, _IN_MEMORY)
             return
-        inside = (
-            p for p in self._named if p.startswith(files.project + os.sep) and os.path.isdir(p)
-        )
-        likely = [*self._named, *(p for folder in inside for p in islice(below(folder), _NAMED))]
-        self._copy(likely, _NAMED, files.store.limit)
+        self._room = self._copy(self._with_contents(self._named), _NAMED, self._room)
         rest = [path for path, state in self._before.items() if state.type == "file"]
         rest.sort(key=lambda path: -modified(self._before[path]))
         self._copy(rest, _OTHERS, min(self._room_in_memory, files.store.limit))
 
-    def _copy(self, paths: list[str], most: int, room: float) -> None:
+    def add(self, paths: Iterable[str]) -> None:
+        """Take paths that the running code has computed, as if it had named them."""
+        new = [path for path in paths if path not in self._named and path != self._files.project]
+        for path in new:
+            self._named[path] = None
+            if path not in self._before:
+                self._before[path] = self._unseen(path) or glimpse(path)
+        as_before = [p for p in self._with_contents(new) if self._before.get(p) == glimpse(p)]
+        self._room = self._copy(as_before, _NAMED, self._room)
+
+    def _with_contents(self, paths: Collection[str]) -> list[str]:
+        """List these paths, and then what is in those that are folders of the project."""
+        start = self._files.project + os.sep
+        inside = (path for path in paths if path.startswith(start) and os.path.isdir(path))
+        return [*paths, *(p for folder in inside for p in islice(below(folder), _NAMED))]
+
+    def _copy(self, paths: list[str], most: int, room: float) -> float:
+        """Copy the `most` first files that fit in `room` bytes, and return the room left."""
         for path in paths:
             state = self._before.get(path, ABSENT)
             size, is_wanted = size_of(state), state.type == "file" and path not in self._copies
@@ -124,14 +148,15 @@ class Scan:
                 else:
                     self._copies[path] = self._files.store.draft(path)
             most, room = most - 1, room - size
+        return room
 
     def _scan(self) -> tuple[dict[str, PathState], bool]:
         """Return each path's state. A folder that was listed is there again with a separator."""
         found = {path: glimpse(path) for path in self._named}
         project = self._files.project
-        pending = [project] if self._whole_project else []
+        pending = [project] if self.whole_project else []
         # A home folder's hidden ones belong to other programs, which write all the time.
-        is_home = self._whole_project and home().is_relative_to(project)
+        is_home = self.whole_project and home().is_relative_to(project)
         for folder in pending:
             if len(found) > _SCANNED:
                 return found, False
@@ -170,7 +195,7 @@ class Scan:
                 is_tied = self._is_named(path) and path not in only_read
                 if path in announced:  # perhaps only after native code had been at it
                     is_first = path in files.entries and path not in self._known
-                    if is_first and self._whole_project and not old.matches(files.entries[path][0]):
+                    if is_first and self.whole_project and not old.matches(files.entries[path][0]):
                         files.entries[path][0] = self._saved(path, old)
                 elif old == glimpse(path) and not self._rewritten(path, old):
                     continue
@@ -187,7 +212,7 @@ class Scan:
 
     def _is_named(self, path: str) -> bool:
         """Tell whether the step names `path`, a folder that holds it, or a path in a new folder."""
-        if not self._whole_project:
+        if not self.whole_project:
             return False
         is_new = self._before.get(path, ABSENT) == ABSENT and os.path.isdir(path)
         if is_new and any(named.startswith(path + os.sep) for named in self._named):

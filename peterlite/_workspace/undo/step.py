@@ -138,7 +138,8 @@ class ObservedStep:
         self._database_paths: set[str] = set()
         self._is_compared = False
         self.wrote_through_relation = False  # of DuckDB's, which does not tell its connection
-        self._scan = self._begin_scan(code or conditions.code_elsewhere, risk, conditions)
+        self._scans: list[Scan] = []
+        self._scan_as_foreseen(code or conditions.code_elsewhere, risk, conditions)
         # A lock would make the writes of the user's own threads fail.
         locks = conditions.may_lock and self.is_reading
         if locks and not conditions.has_siblings:
@@ -177,21 +178,32 @@ class ObservedStep:
         """Whether a write could have failed only because of us."""
         return self.watch.has_locks or any(each.is_locked for each in self._databases.values())
 
-    def _begin_scan(self, code: str, risk: Risk, conditions: Conditions) -> Scan | None:
+    def _scan_as_foreseen(self, code: str, risk: Risk, conditions: Conditions) -> None:
         is_native = any(e.native or e.category == "process" for e in effects_of(risk))
         is_unknown = not _UNKNOWN_CODE.isdisjoint(risk.categories) or conditions.is_rated_by_user
         whole_project = is_native or (is_unknown and bool(code))
-        if not (whole_project or "(" in code):  # it takes a call to write a file
-            return None
-        from .scan import Scan, named_paths
+        if whole_project or "(" in code:  # it takes a call to write a file
+            from .scan import named_paths
 
-        named = named_paths(self._workspace, code, risk, any_word=whole_project)
-        if not (named or whole_project):
-            return None
+            named = named_paths(self._workspace, code, risk, any_word=whole_project)
+            if named or whole_project:
+                self._begin_scan(named, whole_project=whole_project)
+
+    def _begin_scan(self, named: list[str], *, whole_project: bool) -> None:
+        from .scan import Scan
+
         self.note_files()
-        scan = Scan(self._files(), named, whole_project=whole_project)
-        self.is_scan_whole = scan.is_whole
-        return scan
+        self._scans.append(Scan(self._files(), named, whole_project=whole_project))
+        self.is_scan_whole = self._scans[-1].is_whole
+
+    def before_native_write(self, paths: list[str]) -> None:
+        """Watch the project, and these paths, which a program or a database engine is given."""
+        if self._is_compared:
+            return
+        if self._scans and self._scans[-1].whole_project:
+            self._scans[-1].add(paths)
+        else:
+            self._begin_scan(paths, whole_project=True)
 
     def note_files(self) -> None:
         """Remember which files the turn's earlier steps changed, before this one adds its own."""
@@ -257,8 +269,8 @@ class ObservedStep:
             self._compare_database(each)
         if self.wrote_through_relation and not self.database_changes:
             self.watch.lost["a DuckDB database"] = "no variable leads to its connection"
-        if self._scan:
-            self.native_writes = self._scan.close(self.read, self._is_accounted_for)
+        for scan in reversed(self._scans):  # the later one can tell which changes are the step's
+            self.native_writes += scan.close(self.read, self._is_accounted_for)
 
     def _is_accounted_for(self, path: str) -> bool:
         is_another_sessions = path in self.others_wrote and path not in self.written

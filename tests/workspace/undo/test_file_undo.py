@@ -5,14 +5,15 @@ import json
 import os
 import shutil
 import stat
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import posix_only
+from support import call, posix_only, py
 from support.turns import NATIVE, READS, UNKNOWN, checkpoint, limited, outcomes, redo, undo
 
-from peterlite import ConfigError
+from peterlite import ConfigError, FakeModel, peter, tool
 from peterlite._core.risk import Effect, summed
 from peterlite._workspace.undo import Checkpoint, irreversible_effects
 from peterlite._workspace.undo import scan as native
@@ -236,6 +237,30 @@ def test_a_native_overwrite_that_was_not_foreseen_is_reported(monkeypatch):
     report = undo(done, force=True)
     assert outcomes(report) == {"data/x.csv": "not restored"}
     assert "before a copy was taken" in str(report)
+
+
+def test_a_path_that_is_computed_for_duckdb_is_undone(monkeypatch):
+    pytest.importorskip("duckdb")
+    monkeypatch.setattr(native, "_OTHERS", 0)
+    before = tree()
+    code = "import duckdb\nduckdb.connect().sql(f\"COPY (SELECT 1) TO '{'vsc.x/atad'[::-1]}'\")"
+    s = peter("Export.", model=FakeModel([py(code), "Done."]), mode="yolo")
+    assert (s.changes.files, s.changes.others) == (["data/x.csv"], []) and tree() != before
+    assert s.undo().complete and tree() == before
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_what_a_tool_has_a_program_write_is_undone(recorded):
+    def export(path: str):
+        """Export."""
+        Path("log.txt").write_text("begun")
+        code = "import sys; open(sys.argv[1], 'w')"
+        subprocess.run([sys.executable, "-c", code, path], check=True)
+
+    before, model = tree(), FakeModel([call("export", path="data/x.csv"), "Done."])
+    s = peter("Export.", model=model, tools=[tool(export, recorded=recorded)], mode="yolo")
+    assert sorted(s.changes.files) == ["data/x.csv", "log.txt"] and tree() != before
+    assert s.undo().complete and tree() == before
 
 
 def test_a_native_write_that_python_follows_up_goes_back_to_the_start():
