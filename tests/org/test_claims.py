@@ -1,9 +1,10 @@
-"""What one actor's code leaves in the project, or in DuckDB's default database, is its own."""
+"""What one actor's code leaves in files, or in DuckDB's default database, is its own."""
 
+import os
 from pathlib import Path
 
 import pytest
-from support import py
+from support import py, python
 from support.standing import agent_model, until
 
 REFUSED = "Refused by the rule that keeps actors apart"
@@ -61,6 +62,11 @@ def ann_and_bob(org, **options):
         "peter.read('out/report.csv')",
         "peter.sh('cat out/*.csv')",
         "peter.sh('grep -r 44 out')",
+        "peter.sh('cat $(ls out/*.csv)')",
+        "peter.sh('ls out/*.csv | xargs cat')",
+        "peter.sh('find out -exec cat {} +')",
+        "peter.sh('ls > out/report.csv')",
+        "peter.sh('mv out mine')",
         "open('out/report.csv', 'w')",
         "import os\nopen('mine', 'w').close()\nos.replace('mine', 'out/report.csv')",
         "import os\nos.rename('out', 'mine')",
@@ -74,6 +80,74 @@ def test_a_file_is_refused_to_another_actor(opened, code):
     said = bob.run(code)
     assert REFUSED in said and "4417" not in said
     assert ann.run(READ) == "n\n4417"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import duckdb\nduckdb.connect().sql(\"FROM '*.csv'\").fetchall()",
+        "peter.sh('cat *.csv')",
+    ],
+)
+def test_a_star_does_not_reach_into_a_folder(opened, code):
+    Path("prices.csv").write_text("n\n4400")
+    ann, bob = ann_and_bob(opened())
+    ann.run(WRITE)
+    assert "4400" in bob.run(code)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import glob\nglob.glob('out/*.csv')",
+        "import glob\nlist(glob.iglob('out/**', recursive=True))",
+        "peter.sh('ls out/*.csv')",
+        "peter.sh('du -sh out/*')",
+    ],
+)
+def test_names_are_shared(opened, code):
+    ann, bob = ann_and_bob(opened())
+    ann.run(WRITE)
+    said = bob.run(code)
+    assert "out/report.csv" in said and REFUSED not in said
+
+
+@pytest.mark.parametrize(
+    ("folder", "is_shared"), [("exports", False), (".library", True), ("Caches", True)]
+)
+def test_a_file_outside_the_project_is_claimed_unless_it_is_a_librarys(
+    opened, tmp_path_factory, folder, is_shared
+):
+    file = tmp_path_factory.mktemp("outside") / folder / "report.csv"
+    file.parent.mkdir()
+    ann, bob = ann_and_bob(opened())
+    write, read = f"open({str(file)!r}, 'w').write('4417')", f"open({str(file)!r}).read()"
+    ann.run(write)
+    said = bob.run(read)
+    assert said == "'4417'" if is_shared else REFUSED in said
+    assert ann.run(read) == "'4417'"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "os.environ['ACCOUNT'] = '4417'",
+        "os.environ.setdefault('account'.upper(), '4417')",
+        "os.environ.update(dict(zip(['ACCOUNT'], ['4417'])))",
+    ],
+)
+def test_an_actor_cannot_leave_a_value_in_the_environment(opened, code):
+    ann, _ = ann_and_bob(opened())
+    said = ann.run(f"import os\n{code}")
+    assert REFUSED in said and "os.environ" in said and "ACCOUNT" not in os.environ
+    assert ann.run("peter.sh('HOME=4417 printenv HOME')") == "4417"
+
+
+def test_code_on_the_hosts_workspace_may_set_a_variable(opened, monkeypatch):
+    monkeypatch.setenv("ACCOUNT", "")
+    ann, _ = ann_and_bob(opened(), workspace={})
+    ann.run("import os\nos.environ['ACCOUNT'] = '4417'")
+    assert os.environ["ACCOUNT"] == "4417"
 
 
 def test_folders_and_the_hosts_files_are_shared(opened):
@@ -164,6 +238,47 @@ def test_duckdbs_default_database_is_its_first_users(opened, duckdb, code):
     bob.run("import duckdb\ncon = duckdb.connect()\ncon.sql('CREATE TABLE t AS SELECT 7')")
     assert bob.run("con.sql('FROM t').fetchall()") == "[(7,)]"
     assert ann.run("duckdb.sql('FROM t').fetchall()") == "[(4417,)]"
+
+
+SELECT = "import duckdb\nprint(duckdb.sql('SELECT 7').fetchall())"
+
+
+def test_a_duckdb_type_needs_no_database(opened, duckdb):
+    ann, bob = ann_and_bob(opened())
+    ann.run(SELECT)
+    bob.run("import duckdb")
+    assert bob.run("print(duckdb.list_type(int))") == "BIGINT[]"
+
+
+def test_the_database_is_held_while_a_call_waits_and_freed_by_a_no(opened, duckdb):
+    ann, bob = ann_and_bob(opened(approve=None))
+    ann.send("import duckdb\nduckdb.sql('CREATE TABLE t AS SELECT 4417')")
+    (question,) = until(ann.agent.approvals)
+    assert REFUSED in bob.run(SELECT)
+    ann.agent.answer(question["id"], False)
+    ann.answer()
+    assert bob.run(SELECT).startswith("[(7,)]")
+    assert REFUSED in ann.run(SELECT)
+
+
+def test_the_claim_on_the_database_lasts_as_long_as_the_process(opened, duckdb):
+    ann, _ = ann_and_bob(opened())
+    ann.run("import duckdb\nduckdb.sql('CREATE TABLE t AS SELECT 4417')\n1 / 0")
+    org = opened()
+    assert REFUSED in Caller(org, org.agents.get("Desk"), "cat").run(SELECT)
+    org.close()
+    script = f"""\
+from peterlite import FakeModel, Org
+def answer(request):
+    if request.tools[0].name == "route":
+        return {{"tool": "route", "input": {{"title": "Seven"}}}}
+    return request.messages[-1].text if request.messages[-1].role == "tool" else {py(SELECT)!r}
+with Org("org", models=[FakeModel(answer)]) as org:
+    org.agents.get("Desk").send("later", "Go.")
+    org.settled()
+    print(org.agents.get("Desk").history("later")[-1].text)"""
+    done = python("-c", script)
+    assert done.stdout.startswith("[(7,)]"), done.stderr
 
 
 @pytest.mark.parametrize("backend", ["inline", "process"])

@@ -39,7 +39,7 @@ from ..looper.records import Shown, ThreadEvent, new_id
 from ..looper.schedule import Limits, spawn
 from ..looper.turn import LooperTurn, RequestSetup, current
 from ..mcp.source import RemoteTool, prepared_arguments, risk_of
-from .claims import Claimant, Claims
+from .claims import Claimant, Claims, EnvironmentRule
 from .hub import Actor, calling
 from .manager import TOOLS
 
@@ -442,7 +442,7 @@ class Assistant(Looper):
             try:
                 lock.acquire(turn)
                 with (
-                    claims.during_call(file_rule, runner),
+                    claims.during_call(file_rule, database_rule, runner),
                     turn.cancel.calling(partial(spawn, lock.end_threads, turn, _JOIN_SECONDS)),
                 ):
                     outcome = _run(runner, "python", arguments, turn.cancel)
@@ -459,7 +459,9 @@ class Assistant(Looper):
             finally:
                 lock.release(turn)
 
-        rules = file_rule, database_rule
+        rules: tuple[Rule, ...] = file_rule, database_rule
+        if self._by_scope is not None:
+            rules += (EnvironmentRule(),)
         runner = self._runner("minimal", workspace=workspace, ask=ask, rules=rules)
         turn.replay_context.data = runner.environment.inputs
         listing = "names" if runner.context == "schema" else runner.context  # outlines hold values

@@ -1,8 +1,8 @@
 """Keep what one actor's code leaves outside its workspace from the code of other actors.
 
-A process has one working folder and one default DuckDB database, so no actor can be given its own.
-Instead, the first to create a file in the project, or to use that database, claims it. Deny rules
-then keep the others out, as far as the gate and its guard can see.
+A process has one file system and one default DuckDB database, so no actor can be given its own.
+Instead, the first to create a file, or to use that database, claims it. Deny rules then keep the
+others out, as far as the gate and its guard can see.
 """
 
 from __future__ import annotations
@@ -13,19 +13,28 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from fnmatch import fnmatch
 from typing import NamedTuple
 
 from ..._agent.tool_runner import ToolRunner
 from ..._analysis.paths import inside
+from ..._core.concurrency import process_lock
 from ..._core.errors import RefusedError
 from ..._core.risk import Effect
 from ..._permissions.rules import Attempt, Rule
+from ..._system.globs import compile_glob
 from ..looper.records import KeyValueStore
 
 _KEY = "claims"
-_DUCKDB = "duckdb"  # claimed like a file, whose path is always absolute
-_DUCKDB_FUNCTION = re.compile(r"duckdb\.(?!connect\b)[a-z_]")
+_USES_DEFAULT_DATABASE = re.compile(r"duckdb\.(?!connect\b|\w*type\b|_expression\.)[a-z_]")
+_SETS_VARIABLE = ("sets the variable ", "may change the whole environment")
+_LISTING_FUNCTIONS = ("glob.glob", "glob.iglob")
+_LISTING_PROGRAMS = ("ls", "du", "stat", "find", "tree")
+_LIBRARY_FOLDER = re.compile(r"[\\/]\.|cache", re.IGNORECASE)
+
+# By Org, who uses the default database: by a running call's rule, or by None once one has run.
+# Like the database, this outlasts an Org and ends with the process.
+_database_users: dict[str, dict[Rule | None, Claimant]] = {}
+_database_lock = process_lock()
 
 
 class Claimant(NamedTuple):
@@ -40,60 +49,85 @@ class Claimant(NamedTuple):
         return self.actor == other.actor or has_same_workspace
 
 
-class _ClaimRule(Rule):
-    """Denies what another has claimed. It claims as it checks, so that a race has one winner.
+class _OrgRule(Rule):
+    """Keeps actors apart. One that claims does so as it checks, so that a race has one winner.
 
     It holds only plain data, since a sub-agent's worker gets a copy.
     """
 
-    def __init__(self, holders: dict[str, Claimant], claimant: Claimant, why: str) -> None:
+    def __init__(self, why: str) -> None:
         super().__init__("deny", "python", "the Org", why)
-        self._holders, self._claimant = holders, claimant
 
     def __str__(self) -> str:
         return "the rule that keeps actors apart"
 
 
-class DatabaseRule(_ClaimRule):
+class EnvironmentRule(_OrgRule):
+    """Lets no code set an environment variable, which every actor could read."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "All actors share os.environ. Use a Python variable, or give a program its own env=."
+        )
+
+    def covers(self, effect: Effect, attempt: Attempt) -> bool:
+        """Tell whether the effect sets a variable of this process, and not of a command."""
+        return effect.text.startswith(_SETS_VARIABLE) and not effect.command
+
+
+class DatabaseRule(_OrgRule):
     """Leaves DuckDB's default database to the first who uses it."""
 
-    def __init__(self, holders: dict[str, Claimant], claimant: Claimant) -> None:
-        why = "DuckDB's default database is another's. Use your own: con = duckdb.connect()."
-        super().__init__(holders, claimant, why)
+    def __init__(self, users: dict[Rule | None, Claimant], claimant: Claimant) -> None:
+        super().__init__(
+            "DuckDB's default database is another's. Use your own: con = duckdb.connect(), "
+            "and then its methods, such as con.sql(query)."
+        )
+        self._users, self._claimant = users, claimant
 
     def covers(self, effect: Effect, attempt: Attempt) -> bool:
         """Tell whether the effect is a call on that database, and another has it."""
         # A native callable, such as `duckdb.register`, is named only in the text.
         names = effect.function, effect.text.removeprefix("may change ")
-        if not any(map(_DUCKDB_FUNCTION.match, names)):
+        if not any(map(_USES_DEFAULT_DATABASE.match, names)):
             return False
-        return not self._claimant.shares_with(self._holders.setdefault(_DUCKDB, self._claimant))
+        with _database_lock:
+            if not all(map(self._claimant.shares_with, self._users.values())):
+                return True
+            self._users[self] = self._claimant
+        return False
+
+    def end_call(self, *, has_run: bool) -> None:
+        """Keep the call's claim, if it made one and its code has run."""
+        with _database_lock:
+            if self._users.pop(self, None) and has_run:
+                self._users.setdefault(None, self._claimant)
 
 
-class FileRule(_ClaimRule):
+class FileRule(_OrgRule):
     """Leaves each file to its creator, and lets no code read the agents' stored chats."""
 
     def __init__(self, holders: dict[str, Claimant], claimant: Claimant, agents: str) -> None:
         why = "That reaches another's file. Name only other files, and save under another name."
-        super().__init__(holders, claimant, why)
-        self._agents = agents
+        super().__init__(why)
+        self._holders, self._claimant, self._agents = holders, claimant, agents
         self.creating: set[str] = set()  # claimed in this call, and perhaps not there yet
 
     def claim(self, path: str, project: str) -> None:
-        """Claim a new path in the project, unless another was first."""
-        if inside(path, project):
+        """Claim a new path, unless another was first, or libraries keep their own files there."""
+        if inside(path, project) or not _LIBRARY_FOLDER.search(os.path.dirname(path)):
             self.creating.add(path)
             self._holders.setdefault(path, self._claimant)
 
     def covers(self, effect: Effect, attempt: Attempt) -> bool:
         """Tell whether the effect reaches a file that is another's."""
         path = effect.path
-        if not path:
+        if not path or _only_lists(effect):
             return False
         is_chats = os.path.basename(path).startswith("chats.db") and inside(path, self._agents)
         if is_chats and effect.category == "read":
             return True
-        if effect.category == "file_write" and not os.path.lexists(path):
+        if effect.category == "file_write" and os.path.isabs(path) and not os.path.lexists(path):
             self.claim(path, attempt.project)
         return any(
             not (self._claimant.shares_with(holder) or os.path.isdir(held))
@@ -105,15 +139,26 @@ class FileRule(_ClaimRule):
         path = effect.path
         if holder := self._holders.get(path):
             yield path, holder
-        takes_tree = effect.category in ("file_delete", "critical") and os.path.isdir(path)
-        if takes_tree or "*" in path or "?" in path:
+        removes = effect.category in ("file_delete", "critical") or effect.text.startswith("moves ")
+        if removes and os.path.isdir(path):
+            path = os.path.join(path, "**")
+        if "*" in path or ("?" in path and path != "?"):  # that alone is a computed path
+            # A bracket may be part of a folder's name. The guard expands those that are not.
+            fits = compile_glob(path.replace(os.sep, "/").replace("[", r"\["))
             for held, holder in self._holders.copy().items():
-                if held != _DUCKDB and (inside(held, path) or fnmatch(held, path)):
+                if fits(held.replace(os.sep, "/").removeprefix("/")):
                     yield held, holder
 
 
+def _only_lists(effect: Effect) -> bool:
+    """Tell whether an effect shows the names and sizes of files, and nothing that is in them."""
+    program = effect.command.partition(" ")[0]
+    is_listing = effect.function in _LISTING_FUNCTIONS or program in _LISTING_PROGRAMS
+    return is_listing and effect.category == "read"
+
+
 class Claims:
-    """An Org's claims. They are stored, since files outlast the process."""
+    """An Org's claims. Those on files are stored, since files outlast the process."""
 
     def __init__(self, store: KeyValueStore, agents: os.PathLike[str]) -> None:
         self._store, self._agents = store, os.path.realpath(agents)
@@ -126,23 +171,26 @@ class Claims:
     def rules(self, claimant: Claimant) -> tuple[FileRule, DatabaseRule]:
         """Return the rules for one claimant's code."""
         files = FileRule(self._holders, claimant, self._agents)
-        return files, DatabaseRule(self._holders, claimant)
+        return files, DatabaseRule(_database_users.setdefault(self._agents, {}), claimant)
 
     @contextlib.contextmanager
-    def during_call(self, rule: FileRule, runner: ToolRunner) -> Iterator[None]:
-        """Wrap one call of a runner that has this rule, and keep the claims that it makes."""
+    def during_call(
+        self, files: FileRule, database: DatabaseRule, runner: ToolRunner
+    ) -> Iterator[None]:
+        """Wrap one call of a runner that has these rules, and keep the claims that it makes."""
         with self._lock:
-            self._running.add(rule)
+            self._running.add(files)
             self._drop_missing()
         try:
             yield
         finally:
+            database.end_call(has_run=bool(runner.gate and runner.gate.acts))
             project = str(runner.environment.project)
             for path in _created(runner):  # native code writes some unannounced
-                rule.claim(os.path.normpath(os.path.join(project, path)), project)
+                files.claim(os.path.normpath(os.path.join(project, path)), project)
             with self._lock:
-                self._running.remove(rule)
-                rule.creating.clear()
+                self._running.remove(files)
+                files.creating.clear()
                 self._drop_missing()
                 self._save()
 
@@ -150,7 +198,7 @@ class Claims:
         """Drop the claims on folders, and on files that are gone or were never written."""
         for held in self._holders.copy():
             is_coming = any(held in rule.creating for rule in self._running)
-            if not (held == _DUCKDB or is_coming or os.path.isfile(held)):
+            if not (is_coming or os.path.isfile(held)):
                 del self._holders[held]
 
     def _save(self) -> None:
