@@ -530,6 +530,47 @@ plt.close('all')"""
     assert record(source=source)["figures"] == plain()["figures"] == []
 
 
+def test_a_figure_that_a_block_only_clears_is_not_the_blocks():
+    source = """import matplotlib.pyplot as plt
+fig = plt.Figure()
+s = peter('Plot.', ASK)
+figures = s.figures"""
+    record(py("fig.clear()\nfig.subplots()"), "Drawn.", source=source)
+    assert plain()["figures"] == []
+
+
+def run_after_a_block(code):
+    """Return what `code` prints in a new process, after a block that was replayed."""
+    record(source=f"{JOB}\nif 'model' not in globals():\n    exec({code!r})")
+    change("model=model, ", "")
+    done = python(str(SCRIPT))
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_matplotlib_is_as_usual_after_a_block():
+    code = """import pickle, warnings
+import matplotlib.figure as module
+print(pickle.loads(pickle.dumps(module.__spec__)).name)
+with warnings.catch_warnings(record=True) as caught:
+    module.Figure(layout='tight', tight_layout=True)
+print(caught[0].filename, caught[0].lineno)"""
+    assert run_after_a_block(code) == "matplotlib.figure\n<string> 5\n"
+
+
+def test_a_zipped_library_keeps_its_loader_and_its_keywords_after_a_block():
+    source = "class BaseFigure:\n    def __init__(self, figure): print(figure)"
+    with zipfile.ZipFile("library.zip", "w") as library:
+        library.writestr("plotly/__init__.py", "")
+        library.writestr("plotly/basedatatypes.py", source)
+    code = """import sys
+sys.path.insert(0, 'library.zip')
+import plotly.basedatatypes as module
+module.BaseFigure(figure=7)
+print(type(module.__loader__).__name__, 'exec_module' in vars(module.__loader__))"""
+    assert run_after_a_block(code) == "7\nzipimporter False\n"
+
+
 def test_a_chains_figures_are_those_of_its_last_turn():
     source = """import matplotlib.pyplot as plt
 s = peter('Plot one.', ASK).ask('Plot two.')

@@ -13,11 +13,28 @@ from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType
 from typing import Any
 
-# By module: the class of its figures, and the methods that make one.
+# By module: the class of its figures, and the methods that finish one. matplotlib's `__init__` ends
+# with `clear`, and is left alone because its warnings would name a wrapper as their source.
 _MAKERS = {
-    "matplotlib.figure": ("Figure", ("__init__", "__setstate__")),
+    "matplotlib.figure": ("Figure", ("clear", "__setstate__")),
     "plotly.basedatatypes": ("BaseFigure", ("__init__",)),
 }
+
+
+class _StandInLoader:
+    """Calls `then` with a module once it has run. The real loader may serve other modules too."""
+
+    def __init__(self, loader: Any, then: Callable[[ModuleType], None]) -> None:
+        self._loader, self._then = loader, then
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(super().__getattribute__("_loader"), name)  # a copy starts without it
+
+    def exec_module(self, module: Any) -> None:
+        """Give the module its real loader, and run it."""
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._then(module)
 
 
 class FigureWatcher:
@@ -42,15 +59,9 @@ class FigureWatcher:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (one.find_spec(name, path, target) for one in later if hasattr(one, "find_spec"))
         spec = next(filter(None, specs), None)
-        if spec is None or spec.loader is None:
-            return spec
-        execute = spec.loader.exec_module
-
-        def execute_and_watch(module: ModuleType) -> None:
-            execute(module)
-            self._watch(module, name)
-
-        vars(spec.loader)["exec_module"] = execute_and_watch
+        if spec and spec.loader:
+            stand_in: Any = _StandInLoader(spec.loader, functools.partial(self._watch, name=name))
+            spec.loader = stand_in
         return spec
 
     def _watch(self, module: ModuleType, name: str) -> None:
@@ -63,9 +74,11 @@ class FigureWatcher:
 
     def _reporting(self, original: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(original)
-        def make(figure: Any, *args: Any, **kwargs: Any) -> None:
+        def make(figure: Any, /, *args: Any, **kwargs: Any) -> None:
             original(figure, *args, **kwargs)
-            self._report(figure, sys._getframe(1))
+            caller = sys._getframe(1)
+            if original.__name__ != "clear" or caller.f_code.co_name == "__init__":
+                self._report(figure, caller)
 
         vars(make)["watcher"] = self
         return make
