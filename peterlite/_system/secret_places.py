@@ -33,6 +33,7 @@ def find(text: str, lines: str, lower: str) -> list[SecretSpan]:
         *_in_tables(lines, lower),
         *_in_settings(lower),
         *_in_sections(lower),
+        *_in_rows(lower),
     ]
 
 
@@ -214,12 +215,21 @@ _IN_SETTINGS = re.compile(
     rf"|(?:password(?: is| +\|)?|(?:api key|token|secret) is) +[`\"']?({_MIXED})"
     r"|(?:pwd|password)%3d((?:(?!%3b)[\w%.+~-]){1,200})"  # in a quoted connection string
 )
-# A block of YAML or a section of TOML that holds several secrets, and each value in it.
+# A block of YAML, a section of TOML or a dict that holds several secrets, and each value in it.
 _SECTION = re.compile(
-    r"(?:passwords|api_?keys|secrets|tokens)"
-    r"(?::\r*((?:\n[ \t]+[^\n]{0,300}){1,200})|\]\r*((?:\n(?!\[)[^\n]{0,300}){1,200}))"
+    r"(?:passwords|api_?keys|secrets|tokens|credentials)"
+    r"(?::\r*((?:\n[ \t]+[^\n]{0,300}){1,200})|\]\r*((?:\n(?!\[)[^\n]{0,300}){1,200})"
+    r"""|["']? ?[:=] ?\{([^{}]{1,20000})\})"""
 )
-_IN_SECTION = re.compile(rf"""(?m)[:=] *["']?({_MIXED})["']?\r*$""")
+_IN_SECTION = re.compile(rf"""(?m)[:=] *["']?({_MIXED})(?:["'](?=,)|["']?\s*$)""")
+# Names, and then rows of values in the same order: SQL's INSERT, and Python's `a, b = 1, 2`.
+_NAMES_THEN_VALUES = re.compile(
+    r"""(?m)\(([\w\s,"`]{1,500})\)\s{0,80}values(?=\s{0,80}\()"""
+    r"""|^ {0,40}(\w{1,60}(?:, ?\w{1,60}){1,9}) ?= ?(?=["'])"""
+)
+_LITERAL = r"""(?:'(?:[^'\n]|''){0,500}'|"[^"\n]{0,500}"|[^\s,()'"]{1,100}(?:\(\))?)"""
+_CELLS = rf"({_LITERAL}(?:,\s{{0,80}}{_LITERAL})*)"
+_ROW = re.compile(rf"(?:,?\s{{0,80}}\(\s{{0,80}})?{_CELLS}\s{{0,80}}\)?")
 # A call whose second argument is the value of its first, as in getenv("PASSWORD", "default").
 _TAKES_NAME_AND_VALUE = re.compile(
     r"""(?:(?<!\w)|env|environ\.\w+|define|Property|\.(?:option|config|set))\(["']$"""
@@ -254,8 +264,13 @@ _SENTENCE = re.compile(
     r"(?:[A-Z][a-z]*|the|an?|your) [a-z']+ \w|(?:[a-z']+ ){1,9}(?:and|but|when|I|my|the) \w+ \w"
 )
 _COUNT = re.compile(r"\d{1,3}(?:,\d{3})*(?:\.\d+)?")
-# The words before a count, as in "Users without a password: 12".
-_COUNTING = re.compile(r"(?i)\b(?:with|without|no|of|per|weak|\w+ed|\w+ing) [ a-z]{0,30}\Z")
+_OWNER = re.compile(r"(?i)\b(?:my|our|your|admin|root|db|database) \Z")
+# A dict with several values, all of them numbers, as value_counts().to_dict() gives.
+_NUMBERS_BEFORE = re.compile(r"""(?:\{|\d, ?)["']\Z""")
+_NUMBERS_AFTER = re.compile(
+    r"""[\d.]+(?:, ?["'][^"'\n]*["']: ?-?[\d.]+)*(?:\}|,[^{}:]{0,60}:? ?\Z)"""
+)
+_LOGIN_BEFORE = re.compile(r"""(?i)\b(?:user(?:name)?|login|host)["']? ?[:=] ?\D""")
 _SUMMARY = re.compile(r"object|str|string|category|bool|u?int\d+|float\d+|[\d.]{1,5}")
 _LOOKED_AT = 300  # characters of a value that decide whether it is hidden
 
@@ -288,6 +303,22 @@ def _in_sections(lower: str) -> Iterator[SecretSpan]:
             yield SecretSpan(*value.span(1), "password", is_single=True)
 
 
+def _in_rows(lower: str) -> Iterator[SecretSpan]:
+    """Yield the strings whose position in a row of values is that of a secret's name."""
+    for heading in _NAMES_THEN_VALUES.finditer(lower):
+        names = re.findall(r"\w+", heading[1] or heading[2])
+        position = heading.end()
+        while any(map(always_holds_secret, names)) and (row := _ROW.match(lower, position)):
+            cells = re.compile(_LITERAL).finditer(lower, *row.span(1))
+            for name, cell in zip(names, cells, strict=False):
+                is_text = cell[0][0] in "'\""
+                if is_text and always_holds_secret(name) and is_secret(name, cell[0][1:-1]):
+                    yield SecretSpan(cell.start() + 1, cell.end() - 1, name)
+            position = row.end()
+            if not lower.startswith(",", position):
+                break
+
+
 def _named(text: str, lines: str, lower: str) -> Iterator[SecretSpan]:
     """Yield the values that follow a secret-like name, in any notation."""
     position = 0
@@ -301,16 +332,18 @@ def _named(text: str, lines: str, lower: str) -> Iterator[SecretSpan]:
         values = _values(text, lines, position, label) if _takes_value(label) else []
         in_column = len(values) > 1 and not re.search(r"(?i)auth|cred", name)
         for start, stop in values:
-            meant = "password" if name.lower() == "pass" and _after_login(label) else name
-            if is_secret(meant, text[start:stop], in_column=in_column):
+            if _is_secret_here(label, text[start:stop], in_column=in_column):
                 is_json_number = label.quote == '"' and start == joined.end()
                 yield SecretSpan(start, stop, name.lstrip("-"), len(values) == 1, is_json_number)
                 position = max(position, stop)
 
 
-def _after_login(label: _Label) -> bool:
-    """Whether a user's name or a host is set just before, so that `pass` is no grade."""
-    return bool(re.search(r"""(?i)\b(?:user(?:name)?|login|host)["']? ?[:=]""", label.before))
+def _is_secret_here(label: _Label, value: str, *, in_column: bool) -> bool:
+    """Whether to hide a value. After a user's name or a host, a word under `pass` is no grade."""
+    is_word = value.isalpha() and value.lower() not in ("yes", "no", "ok", "passed", "failed")
+    if label.name.lower() == "pass" and is_word and _LOGIN_BEFORE.search(label.before):
+        return is_secret("password", value)
+    return is_secret(label.name, value, in_column=in_column)
 
 
 def _values(text: str, lines: str, position: int, label: _Label) -> list[tuple[int, int]]:
@@ -342,6 +375,8 @@ def _takes_value(label: _Label) -> bool:
     before, name, quote, joint = label
     if joint == ">":
         return before.endswith("<")
+    if joint.strip() == "=" and re.search(r"(?m)^ *(?:\w+, ?)+\Z", before) and joint != "=":
+        return False  # the last of several names, whose values `_in_rows` finds
     if joint == ", " or (joint == "," and quote):
         return bool(quote and _TAKES_NAME_AND_VALUE.search(before))
     if joint.isspace() or joint == ",":
@@ -424,11 +459,21 @@ def _is_prose(label: _Label, value: str, ahead: str) -> bool:
         may_be_header = above.count(",") != 1 if label.joint == "," else not above
         is_heading = may_be_header and value.replace("_", "").isalpha()
         return is_heading or bool(_SUMMARY.fullmatch(value) or re.search(r"[\s,]", value))
-    ends_phrase = re.search(r"[A-Za-z] \Z", label.before) and ":" in label.joint
-    is_counted = ends_phrase and (label.quote or "," in value or _COUNTING.search(label.before))
-    if _COUNT.fullmatch(value) and (is_counted or (label.quote and value == "0")):
+    if _is_count(label, value, ahead):
         return True
     if ":" not in label.joint or label.quote:
         return False
     goes_on = label.joint == ":" or re.match(r" \w", ahead[len(value) :])
     return bool(_SENTENCE.match(value) or (goes_on and value.isalpha() and not label.starts_line))
+
+
+def _is_count(label: _Label, value: str, ahead: str) -> bool:
+    """Whether a number after a colon counts something, as in "Users without a password: 12"."""
+    if ":" not in label.joint:
+        return False
+    ends_phrase = re.search(r"[A-Za-z] \Z", label.before) and not _OWNER.search(label.before)
+    if _COUNT.fullmatch(value) and (ends_phrase or (label.quote and value == "0")):
+        return True
+    is_alone = label.before[-2:-1] == "{" and ahead.startswith("}", len(value))
+    is_among_numbers = _NUMBERS_BEFORE.search(label.before) and _NUMBERS_AFTER.match(ahead)
+    return bool(is_among_numbers and not is_alone and not _LOGIN_BEFORE.search(label.before))

@@ -16,7 +16,7 @@ _ALWAYS = re.compile(
     r"|(?:api|secret|access|private|account|signing|encryption|master|license|app|auth|client"
     r"|subscription|consumer|service|shared)_?keys?(?:_id|_data)?"
     r"|(?:api|access|refresh|auth|bearer|session|secret|private|bot|github|gitlab|slack)_?tokens?"
-    r"|(?:db|database|sql|pg|postgres|redis|mongo|smtp|mail|ftp|ssh|proxy|admin|root|user)_?pass"
+    r"|(?:db|database|sql|pg|postgres|redis|mongo|smtp|mail|ftp|ssh|proxy|admin|root|user)_?(?:pass|pwd?)"
     rf"){_STAGE}$"
 )
 _UNLESS_A_WORD = re.compile(
@@ -179,7 +179,7 @@ _OTHER_LOGINS = [
         r"mysql(?:dump|admin)? (?:[^\n|;&]{0,200}? )?-p" + _ARGUMENT,
         r"sshpass -p ?" + _ARGUMENT,
         r"(?:sqlcmd|bcp) [^\n|;&]{0,200}?-P ?" + _ARGUMENT,
-        r"""(?:Basic|Digest|Ntlm)Auth\([^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']""",
+        r"""(?:(?:Basic|Digest|Ntlm)Auth|\.login)\([^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']""",
         r"""(?:[Oo]racle(?:db)?\.connect\(["']|sqlplus )\w{1,100}/([^\s@"']{1,200})@""",
         r"(?:IDENTIFIED BY|identified by|PASSWORD|with password) '([^'\n]{1,200})'",
         r":([^\s:/\"']{1,200})@(?:tcp[46]?|unix)\(",  # Go's, for MySQL
