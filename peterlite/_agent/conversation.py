@@ -380,9 +380,15 @@ class Conversation(Environment):
     def restate(self) -> None:
         """Rebuild the system prompt, since messages that added to it have left the context."""
         if self.system is not None:
-            self.system = system_prompt(self.sections, self.options.system)
+            self.system = system_prompt(self.sections, self.instructions(self.options.system))
         self.mentioned.clear()
         self.measure()
+
+    def instructions(self, latest: str) -> str:
+        """Join each `system=` of this branch, with the `latest` last."""
+        earlier = (record.facts.get("system") for record in self.history.branch())
+        texts = [text for text in dict.fromkeys(earlier) if text != latest]
+        return "\n\n".join(filter(None, [*texts, latest]))
 
     def close_calls(self, why: str) -> None:
         """Give each unanswered call a result, without which no provider accepts the history."""

@@ -73,7 +73,9 @@ class PreparedPrompt:
         with extensions.using(options.extensions):
             self._choose_tools_and_sections()
             notes = self._notes()
-        self._system = conversation.system or wording.system_prompt(self._sections, options.system)
+        self._system = conversation.system or wording.system_prompt(
+            self._sections, conversation.instructions(options.system)
+        )
         images = [obj for obj in self.attached.values() if isinstance(obj, Image)]
         text = "\n\n".join([*(secrets.redact(note) for note in notes if note), self._prompt])
         self._message = Message("user", text, images=() if self._filter else tuple(images))

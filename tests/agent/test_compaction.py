@@ -113,3 +113,11 @@ def test_attached_text_is_sent_once_however_often_a_run_is_compacted():
     peter("Read it.", text, model=model, tools=["-python", fetch], mode="auto")
     assert "replaced by this summary" in sent(model)
     assert sent(model).count("<attached_text>") == sent(model).count(text) == 1
+
+
+@pytest.mark.parametrize("restart", [Session.compact, lambda s: Session.loads(s.dumps())])
+def test_every_system_text_outlasts_the_messages_that_gave_it(restart):
+    model = FakeModel(["One.", "Two.", "They talked of ages.", "Three."])
+    s = peter("First.", system="An age of -9 means missing.", model=model)
+    restart(s.ask("Second.", system="Answer in French.")).ask("Third.", model=model)
+    assert model.requests[-1].system.endswith("-9 means missing.\n\nAnswer in French.")
