@@ -66,6 +66,17 @@ def test_sqlite_undoes_and_redoes(db, sql):
     assert db.execute("pragma integrity_check").fetchall() == [("ok",)]
 
 
+def test_redo_commits_only_what_the_turn_had_committed(db):
+    code = "db.execute('insert into audit values (?)', [%r]);"
+    s = act(code % "kept" + "db.commit()", code % "open", workspace={"db": db})
+    after = dump(db)
+    for _ in range(2):
+        assert s.undo().complete and s.redo().complete
+        assert (dump(db), db.in_transaction) == (after, True)
+    db.rollback()
+    assert db.execute("select * from audit where what != 'sale'").fetchall() == [("kept",)]
+
+
 def test_reading_is_no_change_and_leaves_the_connection_writable(db):
     workspace = {"db": db, "cursor": db.cursor()}
     s = act("db.execute('select * from sales').fetchall()", "cursor.execute('select 1');",

@@ -56,12 +56,14 @@ class DatabaseChange:
         # The counters of a SQLite transaction that the agent opened and left open.
         self.left_open: object = None
         self.is_other_uncommitted = False  # the agent's transaction held that state
+        self._committed: dict[Key, Saved | None] = {}  # what lay below it, if the turn wrote that
         self.began_transaction = False  # if not, a rollback would also drop earlier work
 
     @property
     def size(self) -> int:
         """The bytes of memory that it holds."""
-        return sum(saved.size for saved in self.other.values() if saved)
+        held = (*self.other.values(), *self._committed.values())
+        return sum(saved.size for saved in held if saved)
 
     @property
     def summary(self) -> str:
@@ -112,7 +114,7 @@ class DatabaseChange:
 
     def drop(self, reason: str) -> None:
         """Let go of the saved tables."""
-        self.other, self.lost = dict.fromkeys(self.other), reason
+        self.other, self._committed, self.lost = dict.fromkeys(self.other), {}, reason
 
     def try_restore(self) -> bool:
         """Go back to the earlier state, and tell whether that worked in full."""
@@ -161,17 +163,23 @@ class DatabaseChange:
         """Write the other state, inside a transaction if it was not committed."""
         engine, reopens = self.engine, self.is_other_uncommitted
         rolls_back = self.began_transaction and self.is_agents_transaction()
+        committed: dict[Key, Saved] = {}
         if rolls_back:
             connection.rollback()
-            committed = _read(engine, connection, self.other, save=False)
+            committed = _read(engine, connection, self.other, save=True)
             is_there = all(content_of(committed.get(key)) == targets[key] for key in targets)
         was_users = self.was_rolled_back and not move.forward
         begins = (reopens or was_users) and not connection.in_transaction
+        if begins and self._committed:
+            engine.restore(connection, self._committed)
+            is_there = False
         if begins:
             connection.execute("BEGIN")
         if not is_there:
             engine.restore(connection, self.other)
-        self.left_open, self.is_other_uncommitted = None, rolls_back and is_there
+        self.left_open, self.is_other_uncommitted = None, rolls_back
+        is_part_committed = rolls_back and not is_there
+        self._committed = {key: committed.get(key) for key in self.other if is_part_committed}
         if begins and reopens:
             from . import sqlite
 
