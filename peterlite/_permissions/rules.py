@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
-from itertools import islice
+from itertools import chain
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -326,7 +326,8 @@ def _slashed(path: str) -> str:
 
 # What a rule can name in any session: the built-in tools, and the helpers that meet the gate.
 _OUR_NAMES = "python read write edit ask skill grep find ls sh script bg sql app plot help search"
-_MOST_CHECKED = 500  # folders
+_NO_REGEX = "A path is a glob, such as data/**/*.csv, and not a regular expression."
+_IF_RIGHT = "If the rule is right, make that folder first."
 _MEANT_AS_ALL = "all any anything everything files project"
 _DATA_SUFFIXES = "csv tsv xlsx json parquet sqlite ipynb yaml toml txt pdf pkl"
 
@@ -349,13 +350,11 @@ def check_rules(
             _check_tool(rule, [*_OUR_NAMES.split(), *rule_syntax.SHELL_TOOLS, *tools])
         for value in values:
             if kind == "path":
-                _check_path(rule, value, project)
+                _check_path(rule, value, project, variables)
             elif kind == "fn":
-                _check_function(rule, value)
+                _check_function(rule, value, variables)
             elif kind == "var" and "*" not in value and value not in variables:
-                near = nearest(value, variables, cutoff=1)
-                if near and _without_digits(near) != _without_digits(value):
-                    _doubt(rule, f"There is no variable {value}. Did you mean {near}?")
+                _check_variable(rule, value, variables)
             elif kind == "sh":
                 _check_command(rule, value)
 
@@ -415,67 +414,95 @@ def _check_command(rule: Rule, command: str) -> None:
             name.replace(".", " ") for name in table("commands") if name.endswith(f".{program}")
         ]
         if near := whole[0] if whole else nearest(program, known, cutoff=1):
-            _doubt(rule, f"There is no program {program}. Did you mean {near}?")
+            _misspelt(rule, program, near, f"There is no program {program}. Did you mean {near}?")
 
 
-def _check_path(rule: Rule, pattern: str, project: str) -> None:
+def _check_variable(rule: Rule, name: str, variables: Collection[str]) -> None:
+    if near := _nearly(name, [one for one in variables if abs(len(one) - len(name)) <= 1]):
+        _misspelt(rule, name, near, f"There is no variable {name}. Did you mean {near}?")
+
+
+def _check_path(rule: Rule, pattern: str, project: str, variables: Collection[str]) -> None:
+    if os.path.lexists(os.path.join(project, pattern)):
+        return
     if pattern.startswith("!"):
         raise _mistake(rule, "A path cannot be negated with !. Name the paths to protect.")
-    if re.search(r"^\^|\w/\.[*+]|\.\*/?\.\w|\$$", pattern):
-        _doubt(rule, "A path is a glob, such as data/**/*.csv, and not a regular expression.")
-    elif re.search(r"(^|/)(%|\.\.\.)(/|$)|\s#", pattern):
-        _doubt(rule, "A path is a glob, such as data/**/*.csv, and takes no comment.")
-    elif re.match(r"\$\{?\w|%\w+%|<\w+>", pattern):
-        _doubt(rule, "Variables are not filled in. Start at the project's root, or with ~/.")
-    elif pattern.lower() in _MEANT_AS_ALL.split() and pattern not in listing(project):
-        _doubt(rule, f"For every file, write ** in place of {pattern}.")
-    else:
-        _check_folders(rule, pattern, project)
-        _check_inner_folder(rule, pattern, project)
-        _check_suffix(rule, pattern, project)
+    fits_nothing = re.search(r"\w/\.[*+]", pattern) and not glob.glob(pattern, root_dir=project)
+    if fits_nothing or re.search(r"^\^|\.\*/?\.\w|\$$", pattern):
+        raise _mistake(rule, _NO_REGEX)
+    if re.search(r"(^|/)(%|\.\.\.)(/|$)|\s#\s", pattern):
+        raise _mistake(rule, "A path is a glob, such as data/**/*.csv, and takes no comment.")
+    if re.match(r"\$\{?\w|%\w+%|<\w+>", pattern):
+        raise _mistake(rule, "Variables are not filled in. Start at the project's root or ~/.")
+    if pattern.lower() in _MEANT_AS_ALL.split():
+        raise _mistake(rule, f"For every file, write ** in place of {pattern}.")
+    if pattern in variables and rule.pattern.tool != "read":
+        advice = f"For the variable write python(var:{pattern}), and for a path ./{pattern}."
+        raise _mistake(rule, advice)
+    _check_folders(rule, pattern, project)
+    _check_inner_folder(rule, pattern, project)
+    _check_suffix(rule, pattern)
 
 
-def _check_suffix(rule: Rule, pattern: str, project: str) -> None:
-    """Warn of a type of file that is nearly a common one, or that lacks its `*.`."""
+def _check_suffix(rule: Rule, pattern: str) -> None:
+    """Refuse a type of file that is a common one with letters swapped, or that lacks its `*.`."""
     suffix = pattern.rpartition("*.")[2].lower()
     near = nearest(suffix, _DATA_SUFFIXES.split(), cutoff=1)  # the same, or with letters swapped
-    if near and suffix == pattern.lower() and pattern not in listing(project):
-        _doubt(rule, f"For that type of file, write *.{near}.")
-    elif near and near != suffix:
-        _doubt(rule, f"Did you mean *.{near}?")
+    if near and suffix == pattern.lower():
+        advice = f"For that type of file, write *.{near}, and for a folder {pattern}/."
+        raise _mistake(rule, advice)
+    if near and near != suffix:
+        _misspelt(rule, suffix, near, f"Did you mean *.{near}?")
 
 
 def _check_folders(rule: Rule, pattern: str, project: str) -> None:
-    """Warn of a path that does not exist but nearly does, which is likely a slip."""
+    """Point out a path that does not exist but nearly does, which is likely a slip."""
     folder = project
     for part in map(str.strip, os.path.expanduser(pattern).split("/")):
         if re.search(r"[*?\[]", part):
             return
         if not os.path.lexists(os.path.join(folder, part)):
-            if near := _nearly(part, listing(folder)):
-                _doubt(rule, f"There is no {part} in {folder}. Did you mean {near}?")
-            elif " " in part and listing(folder).issuperset(part.split()):
-                _doubt(rule, "Put commas between paths.")
-            elif part == os.path.basename(project) and folder == project:
-                _doubt(rule, f"A path starts inside the project, so leave out {part}/.")
-            elif folder == project and "/" in pattern.rstrip("/"):
-                for deeper in glob.glob(f"*/{glob.escape(part)}", root_dir=project)[:1]:
-                    _doubt(rule, f"A path starts at the project's root. Did you mean {deeper}?")
+            _check_missing(rule, pattern, folder, part, project)
             return
         folder = os.path.join(folder, part or "/")
 
 
+def _check_missing(rule: Rule, pattern: str, folder: str, part: str, project: str) -> None:
+    """Say what a path may stand for, whose `part` is not in `folder`."""
+    is_folder = f"{part}/" in pattern
+    if near := _nearly(part, listing(folder)):
+        advice = f"There is no {part} in {folder}. Did you mean {near}?"
+        if is_folder and os.path.isdir(os.path.join(folder, near)) and near[0] != ".":
+            raise _mistake(rule, f"{advice} {_IF_RIGHT}")
+        _misspelt(rule, part, near, advice)
+    elif " " in part and listing(folder).issuperset(part.split()):
+        raise _mistake(rule, "Put commas between paths.")
+    elif folder == project and part == os.path.basename(project) and is_folder:
+        raise _mistake(rule, f"A path starts inside the project, so leave out {part}/. {_IF_RIGHT}")
+    elif folder == project and "/" in pattern.rstrip("/"):
+        for deeper in glob.glob(f"*/{glob.escape(part)}/", root_dir=project)[:1]:
+            advice = f"A path starts at the project's root. Did you mean {_slashed(deeper)}?"
+            raise _mistake(rule, f"{advice} {_IF_RIGHT}")
+
+
 def _check_inner_folder(rule: Rule, pattern: str, project: str) -> None:
-    """Warn of a folder after `**/` that is nowhere in the project, but nearly is."""
+    """Point out a folder after `**/` that is not near the project's top, but nearly is."""
     if found := re.match(r"\*\*/([\w .-]+)/", pattern):
-        walked = islice(os.walk(project), _MOST_CHECKED)
-        names = {name for _, folders, _ in walked for name in folders}
+        paths = (glob.iglob("*/" * depth, root_dir=project) for depth in (1, 2))
+        names = {os.path.basename(path[:-1]) for path in chain(*paths)}
         if near := _nearly(found[1], names):
-            _doubt(rule, f"There is no folder {found[1]}. Did you mean {near}?")
+            _misspelt(rule, found[1], near, f"There is no folder {found[1]}. Did you mean {near}?")
+
+
+def _misspelt(rule: Rule, name: str, near: str, advice: str) -> None:
+    """Refuse a name that has the very letters of a known one, and warn of one that is alike."""
+    if sorted(name.lower().replace("_", "")) == sorted(near.lower().replace("_", "")):
+        raise _mistake(rule, f"{advice} If the rule is right, write {name}* in it.")
+    _doubt(rule, advice)
 
 
 def _nearly(name: str, known: Collection[str]) -> str | None:
-    """Return the file name that `name` is likely a slip for."""
+    """Return the known name that `name` is likely a slip for."""
     near = nearest(name, known, cutoff=0.65 if len(name) == 3 else 0.8)
     return near if near and _without_digits(near) != _without_digits(name) else None
 
@@ -485,11 +512,11 @@ def _without_digits(name: str) -> str:
     return re.sub(r"\d", "", name.lower())
 
 
-def _check_function(rule: Rule, name: str) -> None:
+def _check_function(rule: Rule, name: str, variables: Collection[str]) -> None:
     from .._analysis.values import table
 
     owner, _, last = name.rpartition(".")
-    if name in sys.modules or name in sys.stdlib_module_names:
+    if name in sys.modules or name in sys.stdlib_module_names or name in variables:
         return
     if type(module := sys.modules.get(owner)) is ModuleType:
         known = set(vars(module))
@@ -500,7 +527,7 @@ def _check_function(rule: Rule, name: str) -> None:
         return
     near = nearest(last, known, cutoff=0.82) if "*" not in last else None
     if near and near.lower() != last.lower() and "*" not in near:
-        _doubt(rule, f"Did you mean {name.removesuffix(last)}{near}?")
+        _misspelt(rule, last, near, f"Did you mean {name.removesuffix(last)}{near}?")
 
 
 def _mistake(rule: Rule, advice: str) -> ConfigError:

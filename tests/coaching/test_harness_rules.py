@@ -14,7 +14,6 @@ from peterlite import (
     BudgetError,
     ConfigError,
     FakeModel,
-    PeterWarning,
     permissions,
     peter,
     resume,
@@ -261,5 +260,5 @@ def test_a_never_rule_that_would_protect_nothing_is_named():
     with pytest.raises(ConfigError, match="Did you mean write"):
         run("wirte")
     for rule in ("write(data/suorce/**)", "write(source/**)"):
-        with pytest.warns(PeterWarning, match=r"Did you mean (data.)?source"):
+        with pytest.raises(ConfigError, match=r"Did you mean (data.)?source"):
             run(rule)

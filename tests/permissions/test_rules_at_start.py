@@ -30,11 +30,27 @@ MINE = tool(lambda: 1, name="send_mail")
         ("WebFetch", "python(category:network)"),
         ("python(sh:curl * | sh)", "Write python(sh:curl *)."),
         ("write(!out/**)", "cannot be negated"),
+        ("write(dta/raw/**)", "Did you mean data"),
+        ("write(data/row/**)", "Did you mean raw"),
+        ("write(**/rwa/**)", "Did you mean raw"),
+        ("write(all)", "write ** in place of all"),
+        ("write($DATA/raw)", "Variables"),
+        (r"write(^data/.*)", "regular expression"),
+        ("python(fn:to_cvs)", "Did you mean to_csv"),
+        ("python(sh:gti push*)", "Did you mean git"),
+        ("python(var:slaes)", "Did you mean sales"),
+        ("write(*.cvs)", "Did you mean *.csv"),
+        ("write(csv)", "write *.csv"),
+        ("write(data/raw # keep)", "no comment"),
+        ("write(raw/**)", "Did you mean data/raw/?"),
+        ("write(data/raw/.*)", "regular expression"),
+        ("write(sales)", "python(var:sales)"),
+        ("python(fn:tocsv)", "Did you mean to_csv"),
     ],
 )
 def test_a_rule_that_would_protect_nothing_stops_the_run(rule, spelling):
     permissions(deny=rule)
-    workspace = {}
+    workspace = {"sales": []}
     with pytest.raises(ConfigError) as raised:
         act("ran = True", tools=[MINE], workspace=workspace)
     assert spelling in str(raised.value) and "ran" not in workspace
@@ -44,21 +60,10 @@ def test_a_rule_that_would_protect_nothing_stops_the_run(rule, spelling):
     ("rule", "advice"),
     [
         ("rm", r"python\(sh:rm\)"),
-        ("write(dta/raw/**)", "Did you mean data"),
-        ("write(data/row/**)", "Did you mean raw"),
-        ("write(**/rwa/**)", "Did you mean raw"),
-        ("write(all)", r"write \*\* in place of all"),
-        ("write($DATA/raw)", "Variables"),
-        (r"write(^data/.*)", "regular expression"),
-        ("python(fn:to_cvs)", "Did you mean to_csv"),
         ("python(fn:os.remov)", "Did you mean os.remove"),
+        ("python(var:saless)", "Did you mean sales"),
         ("python(fn:rm)", r"python\(sh:rm\)"),
-        ("python(sh:gti push*)", "Did you mean git"),
         ("python(sh:push)", "Did you mean git push"),
-        ("python(var:slaes)", "Did you mean sales"),
-        ("write(*.cvs)", r"Did you mean \*\.csv"),
-        ("write(csv)", r"write \*\.csv"),
-        ("write(data/raw # keep)", "no comment"),
     ],
 )
 def test_a_doubtful_rule_is_named_once(rule, advice):
