@@ -261,11 +261,13 @@ _COLLECTIONS = (list, tuple, deque, range, abc.Set, abc.ValuesView)
 
 def unboxed(value: Any) -> Any:
     """Turn a NumPy scalar into the Python one."""
-    numpy = sys.modules.get("numpy")
-    if numpy and isinstance(value, numpy.datetime64 | numpy.timedelta64):
+    generic: Any = getattr(sys.modules.get("numpy"), "generic", ())  # it may be half imported
+    if not isinstance(value, generic):
+        return value
+    if value.dtype.kind in "mM":  # a time or a duration
         is_fine = isinstance(value.item(), int)  # as it is at nanoseconds
         return (value.astype(f"{value.dtype.kind}8[us]") if is_fine else value).item()
-    return value.item() if numpy and isinstance(value, numpy.generic) else value
+    return value.item()
 
 
 def plain(value: Any) -> Any:
