@@ -232,6 +232,19 @@ def _globals() -> dict[str, Any]:
     return {module: generator for module, generator in found.items() if generator}
 
 
+def reduce_global(obj: Any) -> tuple[Any, ...] | None:
+    """Pickle a global generator by name, so that what holds it draws from the worker's own."""
+    for module, generator in _globals().items() if is_generator(obj) else ():
+        if obj is generator:
+            return _global, (module,)
+    return None
+
+
+def _global(module: str) -> Any:
+    importlib.import_module(module)
+    return _globals()[module]
+
+
 def is_generator(obj: Any) -> bool:
     """Tell whether `obj` is a random generator that can be seeded."""
     if isinstance(obj, random.Random):

@@ -28,6 +28,7 @@ from ..._core.hints import annotations_of
 from ..._workspace.changes import is_hidden
 from ..._workspace.introspection import globals_of, is_a
 from ..._workspace.overlay import ANCESTORS
+from ..._workspace.random_streams import reduce_global
 
 RESULT = "<result>"  # among variables, what was given to `peter.result`
 _FUNCTION_PARTS = (
@@ -188,7 +189,7 @@ class Packer(pickle.Pickler):
         if kind.__module__ == "dataclasses":  # its markers are told apart by identity
             for name in (name for name, marker in vars(dataclasses).items() if marker is obj):
                 return getattr, (dataclasses, name)
-        return NotImplemented
+        return reduce_global(obj) or NotImplemented
 
     def _is_importable(self, name: Any) -> bool:
         """Tell whether a worker can import a module. The running script would run again."""
