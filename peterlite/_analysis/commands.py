@@ -274,12 +274,20 @@ class Shell:
             for effect in found:
                 self.note(effect._replace(native=action != "read"))
 
+    def read_whole(self, words: Sequence[str]) -> None:
+        """Note reads of these files, and of all that is below the folders among them."""
+        start = len(self.effects)
+        self.touch("read", words)
+        folders = (effect.path for effect in self.effects[start:] if os.path.isdir(effect.path))
+        self.touch("read", [os.path.join(folder, "**") for folder in folders])
+
     def _passes_new_link(self, action: Action, word: str) -> bool:
-        """Tell whether a path may go through one of `links`. To delete a link does not."""
-        through = os.path.dirname(word) if action == "delete" else word
+        """Tell whether a path may go through one of `links`. To delete or list one does not."""
+        is_own_name = action == "delete" or self.command.startswith(("ls ", "readlink ", "ln "))
+        through = os.path.dirname(word) if is_own_name else word
         for folder, link in product(self.folders, self.links):
             self.spend(1)
-            pattern = resolve(through, self.path_context._replace(cwd=folder)).split(os.sep)
+            pattern = os.path.normpath(os.path.join(folder, through)).split(os.sep)
             parts = link.split(os.sep)
             if len(pattern) >= len(parts) and all(map(fnmatch, parts, pattern)):
                 return True
@@ -486,8 +494,12 @@ class ShellReader(Shell):
             paths = [re.sub(r"(^|/)(?=[^/]*\*[^/]*$)", r"\1**/", one) for one in given.operands]
             self.touch("delete", paths or ["."])
 
+    def _diff(self, given: Arguments) -> None:
+        self.read_whole(given.operands)
+
     def _rsync(self, given: Arguments) -> None:
         self.mentions(given.words)
+        self.read_whole(given.operands[:-1])
         if any(option.startswith("--del") for option in given.options):
             self.touch("delete", given.operands[1:])
         if given.has("--remove-source-files"):
@@ -495,6 +507,7 @@ class ShellReader(Shell):
 
     def _archiver(self, given: Arguments) -> None:
         self.mentions(given.words)
+        self.read_whole(given.operands)
         if given.has("--remove-files", "--move") or (
             self.command.startswith("zip") and given.has("-m")
         ):
@@ -529,10 +542,16 @@ class ShellReader(Shell):
         is_folder = os.path.isdir(resolve(target, here))
         made = [f"{target}/{os.path.basename(one.rstrip('/'))}" for one in sources]
         self.touch("write", made if is_folder else [target])
-        links |= given.has("-s", "--symbolic-link")
-        if links or any(os.path.islink(resolve(one, here, follow=False)) for one in sources):
-            self.links += (resolve(one, here) for one in (made if is_folder else [*made, target]))
+        keeps_links = self.command.startswith("mv") or given.has("-a", "-d", "-P", "-r", "-R")
+        has_link = any(os.path.islink(resolve(one, here, follow=False)) for one in sources)
+        if links or given.has("-s", "--symbolic-link") or (keeps_links and has_link):
+            new = made if is_folder and not given.has("-n", "-T") else [target]
+            self.links += (resolve(one, here, follow=False) for one in new)
         return sources
+
+    def _cp(self, given: Arguments) -> None:
+        self.read_whole(given.operands[:-1])
+        self._copy(given)
 
     def _link(self, given: Arguments) -> None:
         operands = [*given.operands, "."] if len(given.operands) == 1 else given.operands

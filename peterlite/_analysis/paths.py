@@ -146,9 +146,11 @@ def named_effect(action: Action, path: str | None, path_context: PathContext) ->
 def variable_effect(name: str | None) -> Effect:
     """Judge setting an environment variable: some of them move the places judged above."""
     if name is None:
-        return Effect(3, "session", "may change the whole environment", alarm="move_home")
+        text = "may change the whole environment"
+        return Effect(3, "session", text, variable="*", alarm="move_home")
     # The guard judges the real name of a computed one.
-    effect = Effect(2, "session", f"sets the variable {name or 'of a computed name'}")
+    text = f"sets the variable {name or 'of a computed name'}"
+    effect = Effect(2, "session", text, variable=name or "*")
     key = name.upper()
     if key.startswith("PETERLITE_"):
         return effect._replace(level=4, category="control", alarm="move_home")

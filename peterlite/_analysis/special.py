@@ -218,7 +218,7 @@ def note_sql(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
         effects = [Effect(3, "dynamic", "runs computed SQL", sql="*", native=True)]
         if _may_attach_unseen(run, given):
             effects.append(ANY_FILE)
-    elif any(effect.emptied for effect in effects) and _is_own_in_memory(run, given):
+    elif any(e.emptied for e in effects) and (len(found) > 1 or _is_own_in_memory(run, given)):
         effects = [effect._replace(emptied="") for effect in effects]
     for effect in effects:
         run.note(effect._replace(function=given.name))
@@ -246,9 +246,10 @@ def _table(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
     if not modes or "delete_rows" in modes:
         verbs.append("delete")
     is_emptied = {"drop", "delete"}.intersection(verbs) and not _is_own_in_memory(run, given)
-    tables = texts(given.at(1, "name", "table_name")) if is_emptied else None
-    for verb, table in product(verbs, tables or [""]):
-        run.note(implied_effect(verb)._replace(function=given.name, emptied=table.lower()))
+    tables = texts(given.at(1, "name", "table_name")) or []
+    emptied = tables[0].lower() if is_emptied and len(tables) == 1 else ""
+    for verb in verbs:
+        run.note(implied_effect(verb)._replace(function=given.name, emptied=emptied))
 
 
 def _is_own_in_memory(run: Walker, given: CallArguments) -> bool:

@@ -37,7 +37,7 @@ _HARMFUL = re.compile(
 )
 _EMPTIES_TABLE = re.compile(
     r"(?:drop table(?: if exists)?|create or replace table|truncate(?: table)?"
-    r"|delete from(?!.* where )) (?:\S+ \. )*(?:\[ )?(\"[^\"]*\"|\S+)"
+    r"|delete from(?!.* where )) ((?:\S+ \. )*(?:\"[^\"]*\"|\[ \S+|\S+))"
 )
 
 
@@ -78,7 +78,7 @@ def _statement(words: list[str], path_context: PathContext) -> Iterator[Effect]:
     ]
     if verbs[0] == "select" and "into" in words:
         verbs.append("insert")
-    emptied = found[1].strip('"`') if (found := _EMPTIES_TABLE.match(" ".join(words))) else ""
+    emptied = _emptied_table(words)
     for verb in dict.fromkeys(verbs):
         level, category, text = _VERBS.get(verb, (3, "dynamic", "runs SQL of unknown effect"))
         is_queried = words[-1] in _SETTINGS or any(map(_READ_PRAGMA.fullmatch, words))
@@ -108,6 +108,12 @@ def _statement(words: list[str], path_context: PathContext) -> Iterator[Effect]:
                 yield effect._replace(sql=verbs[0], native=action == "write")
     if _hides_its_target(words):
         yield ANY_FILE._replace(sql=verbs[0])
+
+
+def _emptied_table(words: list[str]) -> str:
+    """Name the table whose rows a statement removes all of, or return ""."""
+    found = _EMPTIES_TABLE.match(" ".join(words))
+    return re.sub(r'^main \. |["`[]| (?=\.)|(?<=[.[]) ', "", found[1]) if found else ""
 
 
 def implied_effect(verb: str) -> Effect:

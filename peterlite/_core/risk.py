@@ -26,6 +26,7 @@ class Effect(NamedTuple):
     command: str = ""  # one simple shell command, its words joined by spaces
     sql: str = ""  # one statement's verb, in lower case
     emptied: str = ""  # a table that loses all its rows, unless it is in the code's own memory
+    variable: str = ""  # the environment variable that is set; "*" if it could be any
     secret: str = ""  # the name of a secret that is read; "*" if it could be any
     alarm: Alarm | None = None
     native: bool = False  # it may write files where no audit event shows

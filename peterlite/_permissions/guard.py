@@ -206,17 +206,22 @@ class Guard:
             return [limited], [gone, file_effect("read", target, path_context)._replace(level=0)]
         if kind == "process":
             return _process_effects(target[0], path_context._replace(cwd=target[1])), []
-        if kind == "sql":
-            from .._analysis.sql import sql_effects
-
-            effects = sql_effects(target, path_context._replace(cwd=os.getcwd()))
-            on_files = [effect for effect in effects if effect.path]
-            read = (effect.path for effect in on_files if effect.category == "read")
-            return on_files, [one for path in read for one in self._reads_below(path)]
+        if kind == "sql" or (kind == "statement" and self._policy.rules):
+            return self._sql_effects(target, opens_files=kind == "sql")
         if kind == "search":
             return [], self._reads_below(target)
         effect = _other_effect(kind, target, path_context)
         return [effect] if effect else [], []
+
+    def _sql_effects(self, sql: str, *, opens_files: bool) -> tuple[list[Effect], list[Effect]]:
+        """Return a statement's effects on files, and for rules its verbs and the files it reads."""
+        from .._analysis.sql import sql_effects
+
+        effects = list(sql_effects(sql, self._path_context._replace(cwd=os.getcwd())))
+        on_files = [effect for effect in effects if effect.path and opens_files]
+        verbs = [Effect(0, "read", e.text, sql=e.sql) for e in effects if e.sql and not e.path]
+        read = (effect.path for effect in on_files if effect.category == "read")
+        return on_files, [*verbs, *(one for path in read for one in self._reads_below(path))]
 
     def _reads_below(self, pattern: str) -> list[Effect]:
         """Return the reads that a folder or a glob stands for, if there are rules to see them."""
@@ -263,6 +268,8 @@ def _other_effect(kind: str, target: str, path_context: PathContext) -> Effect |
         return Effect(3, "session", text, name=target, alarm="leave_project")
     if kind == "setenv" and (effect := variable_effect(target)).alarm:
         return effect._replace(name=target)
+    if kind == "default_database":
+        return Effect(0, "read", "uses DuckDB's default database", function=target)
     if kind == "control":
         return Effect(4, "control", f"changes what may run, through {target}", function=target)
     return None

@@ -18,8 +18,11 @@ from .._core.concurrency import Scope
 # An action is a kind and its target:
 #   read, write, delete, move (the source of a rename), may_write, scratch: a resolved path
 #   search: a resolved folder or pattern, all of whose files native code reads
+#   native_write: the same as write, by native code, which may make a folder of files there
+#   statement: SQL that a library is about to send to a database
 #   list: a resolved folder     glob: an absolute pattern
 #   database: a connection and the SQL, or None, with which it is about to be changed
+#   default_database: the function that returns it, as a call is about to use it
 #   open_database: the library, and the file's resolved path
 #   names: texts that native code is given, and may take for paths or patterns
 #   seed: the name of a module whose shared random generator is being set
@@ -31,6 +34,7 @@ from .._core.concurrency import Scope
 Action = tuple[str, Any]
 Observer = Callable[[str, Any], None]
 CHANGES = ("write", "delete", "move", "may_write")
+NATIVE = ("process", "sql", "native_write")  # may change files that no other action names
 # No rule limits these.
 HARMLESS = (
     "list",
@@ -39,6 +43,7 @@ HARMLESS = (
     "open_database",
     "seed",
     "names",
+    "native_write",
     "admitted",
     "started",
     "uncaptured",

@@ -349,6 +349,8 @@ def _native(action: str, place: int, original: Any, /, *args: Any, **kwargs: Any
         else:
             for kind in actions:
                 report(kind, resolved(text))
+            if "write" in actions:
+                report("native_write", resolved(text))
             if "read" in actions and not os.path.isfile(text):
                 report("search", resolved(text))
     return original(*args, **kwargs)
@@ -430,6 +432,7 @@ def _connection_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     for value in (*args, *kwargs.values()):
         if isinstance(value, duckdb.DuckDBPyConnection):
             return parent_of(value)
+    report("default_database", "duckdb.default_connection")
     default = duckdb.default_connection
     return default() if callable(default) else default
 
@@ -458,6 +461,12 @@ def _sqlite_connect(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
     return connection
 
 
+def _sqlalchemy_statement(run: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Report a statement, which follows the connection, its dialect and a constructor."""
+    report("statement", str(args[3]))
+    return run(*args, **kwargs)
+
+
 def _seed(module: str, seed: Any, /, *args: Any, **kwargs: Any) -> Any:
     report("seed", module)
     return seed(*args, **kwargs)
@@ -477,6 +486,7 @@ _OTHERS: dict[str, list[tuple[Any, str]]] = {
     "numpy.random": [(functools.partial(_seed, "numpy.random"), "seed set_state")],
     "joblib": [(worker_environment, "parallel.LokyBackend._prepare_worker_env")],
     "sqlite3": [(_sqlite_connect, "connect dbapi2.connect")],
+    "sqlalchemy": [(_sqlalchemy_statement, "engine.Connection._execute_context")],
     "polars": [(_polars_sql, "SQLContext.execute")],
     "duckdb": [
         (_duckdb_connect, "connect"),

@@ -183,7 +183,7 @@ def _noting() -> Iterator[None]:
 
 def _noted(original: Any) -> Any:
     @functools.wraps(original)
-    def construct(figure: Any, *args: Any, **kwargs: Any) -> None:
+    def construct(figure: Any, /, *args: Any, **kwargs: Any) -> None:
         original(figure, *args, **kwargs)
         if (made := _made.get()) is not None:
             made.append(figure)

@@ -134,6 +134,15 @@ def test_adding_to_the_parents_number_is_reported(backend):
         fan_out(scripted("total += 1"), backend=backend, workspace={"total": 0})
 
 
+@pytest.mark.parametrize("seed", [None, 1])
+def test_children_draw_different_numbers_from_one_distribution(backend, seed):
+    demand = pytest.importorskip("scipy.stats").norm(10, 2)
+    demand.random_state = seed
+    model = scripted("peter.result(float(demand.rvs()))")
+    drawn = fan_out(model, backend=backend, workspace={"demand": demand}).value
+    assert drawn[0] != drawn[1]
+
+
 def test_children_spawn_different_generators(backend):
     workspace = {"rng": np.random.default_rng(1)}
     model = scripted("peter.result(float(rng.spawn(1)[0].normal()))")
@@ -314,6 +323,7 @@ def test_replacing_a_table_through_the_parents_connection_is_reported():
             "rows.to_sql('r', db, if_exists='append')",
             "'r.db'",
         ),
+        ("rows.to_sql('r' if len(str(item * 5)) > 1 else 's', db, if_exists='replace')", "'r.db'"),
         ("rows.to_sql(f'r{item}', db, if_exists='replace')", "'r.db'"),
         ("rows.to_sql('r', db, if_exists='replace')", "f'{item}.db'"),
     ],

@@ -378,3 +378,16 @@ def twice(n: int) -> Missing:
     s = one("peter.result(depth(Node(Node(None))))", **options)
     assert s.value == {"a": 2}
     assert "node" in peter.help(workspace["depth"])
+
+
+@pytest.mark.posix_only("It forks.")
+def test_a_worker_may_fork_a_process_that_writes():
+    code = """
+import multiprocessing, pathlib
+forked = multiprocessing.get_context('fork').Process(target=pathlib.Path('a.txt').touch)
+forked.start()
+forked.join(30)
+peter.result(forked.exitcode)
+"""
+    options = {"backend": "process", "mode": "yolo", "model": scripted(code)}
+    assert peter("Go.", [1], parallel=1, **options).value == {0: 0} and Path("a.txt").exists()

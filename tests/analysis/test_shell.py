@@ -142,6 +142,12 @@ def test_removing_a_new_link_itself_is_an_ordinary_delete(scene):
     assert classify_shell("ln -s /srv/a link; rm link data/b", scene).level == 3
 
 
+@pytest.mark.parametrize("rest", ["ls -l link", "readlink link", "cat other"])
+def test_looking_at_a_new_link_reads_no_unknown_file(scene, rest):
+    effects = effects_of(classify_shell(f"ln -sf data/a link; {rest}", scene))
+    assert "*" not in {effect.path for effect in effects}
+
+
 def test_a_list_is_not_read_by_a_shell(scene):
     assert classify_shell(["echo", "a; rm b", "$(rm c)"], scene).level == 0
     assert "file_delete" in classify_shell(["sh", "-c", "rm b"], scene).categories

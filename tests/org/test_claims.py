@@ -67,6 +67,9 @@ def ann_and_bob(org, **options):
         "peter.sh('find out -exec cat {} +')",
         "peter.sh('ls > out/report.csv')",
         "peter.sh('mv out mine')",
+        "peter.sh('cp -r out mine')",
+        "peter.sh('tar cf - out')",
+        "peter.sh('diff -rN out mine')",
         "open('out/report.csv', 'w')",
         "import os\nopen('mine', 'w').close()\nos.replace('mine', 'out/report.csv')",
         "import os\nos.rename('out', 'mine')",
@@ -237,6 +240,7 @@ def test_duckdbs_default_database_is_its_first_users(opened, duckdb, code):
     assert REFUSED in said and "duckdb.connect()" in said
     bob.run("import duckdb\ncon = duckdb.connect()\ncon.sql('CREATE TABLE t AS SELECT 7')")
     assert bob.run("con.sql('FROM t').fetchall()") == "[(7,)]"
+    assert bob.run("duckdb.sql('FROM t', connection=con).fetchall()") == "[(7,)]"
     assert ann.run("duckdb.sql('FROM t').fetchall()") == "[(4417,)]"
 
 
@@ -252,7 +256,7 @@ def test_a_duckdb_type_needs_no_database(opened, duckdb):
 
 def test_the_database_is_held_while_a_call_waits_and_freed_by_a_no(opened, duckdb):
     ann, bob = ann_and_bob(opened(approve=None))
-    ann.send("import duckdb\nduckdb.sql('CREATE TABLE t AS SELECT 4417')")
+    ann.send("import duckdb\nduckdb.table('t').to_csv('t.csv')")
     (question,) = until(ann.agent.approvals)
     assert REFUSED in bob.run(SELECT)
     ann.agent.answer(question["id"], False)

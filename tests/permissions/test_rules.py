@@ -463,6 +463,35 @@ def test_a_deny_rule_as_people_type_it(rule, code, expected):
     assert fate(code, "auto", workspace={"xs": []}) == expected
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "session.query(Order).delete(); session.commit()",
+        "session.get(Order, 1).n = 2; session.commit()",
+        "Order.metadata.drop_all(session.bind)",
+    ],
+)
+def test_a_rule_on_sql_covers_what_sqlalchemy_sends(code):
+    sa, orm = map(pytest.importorskip, ("sqlalchemy", "sqlalchemy.orm"))
+
+    class Order(orm.declarative_base()):
+        __tablename__ = "orders"
+        id, n = sa.Column(sa.Integer, primary_key=True), sa.Column(sa.Integer)
+
+    engine = sa.create_engine("sqlite:///orders.db", poolclass=sa.NullPool)
+    Order.metadata.create_all(engine)
+    with orm.Session(engine) as session:
+        session.add(Order(id=1, n=1))
+        session.commit()
+        permissions(deny="python(sql:update,delete,drop)")
+        workspace = {"session": session, "Order": Order}
+        s = act("peter.result(session.query(Order).count())", workspace=workspace, mode="yolo")
+        assert s.value == 1
+        s = act(code, workspace=workspace, mode="yolo")
+        session.rollback()
+        assert "deny rule" in s.changes.denied[0] and session.query(Order.n).all() == [(1,)]
+
+
 def test_a_kind_of_sql_is_no_verb():
     with pytest.raises(UsageError, match="sql:insert,update,delete"):
         permissions(deny="python(sql:write)")

@@ -25,8 +25,10 @@ from ..._system.globs import compile_glob
 from ..looper.records import KeyValueStore
 
 _KEY = "claims"
-_USES_DEFAULT_DATABASE = re.compile(r"duckdb\.(?!connect\b|\w*type\b|_expression\.)[a-z_]")
-_SETS_VARIABLE = ("sets the variable ", "may change the whole environment")
+# The functions that run SQL may be given a connection. The guard sees when they are not.
+_USES_DEFAULT_DATABASE = re.compile(
+    r"duckdb\.(?!(connect|sql|execute|query|\w*type|_expression)\b)[a-z_]"
+)
 _LISTING_FUNCTIONS = ("glob.glob", "glob.iglob")
 _LISTING_PROGRAMS = ("ls", "du", "stat", "find", "tree")
 _LIBRARY_FOLDER = re.compile(r"[\\/]\.|cache", re.IGNORECASE)
@@ -72,7 +74,7 @@ class EnvironmentRule(_OrgRule):
 
     def covers(self, effect: Effect, attempt: Attempt) -> bool:
         """Tell whether the effect sets a variable of this process, and not of a command."""
-        return effect.text.startswith(_SETS_VARIABLE) and not effect.command
+        return bool(effect.variable) and not effect.command
 
 
 class DatabaseRule(_OrgRule):
@@ -87,9 +89,7 @@ class DatabaseRule(_OrgRule):
 
     def covers(self, effect: Effect, attempt: Attempt) -> bool:
         """Tell whether the effect is a call on that database, and another has it."""
-        # A native callable, such as `duckdb.register`, is named only in the text.
-        names = effect.function, effect.text.removeprefix("may change ")
-        if not any(map(_USES_DEFAULT_DATABASE.match, names)):
+        if not _USES_DEFAULT_DATABASE.match(effect.function):
             return False
         with _database_lock:
             if not all(map(self._claimant.shares_with, self._users.values())):
@@ -139,7 +139,7 @@ class FileRule(_OrgRule):
         path = effect.path
         if holder := self._holders.get(path):
             yield path, holder
-        removes = effect.category in ("file_delete", "critical") or effect.text.startswith("moves ")
+        removes = effect.category in ("file_delete", "critical") or effect.command[:3] == "mv "
         if removes and os.path.isdir(path):
             path = os.path.join(path, "**")
         if "*" in path or ("?" in path and path != "?"):  # that alone is a computed path

@@ -105,7 +105,7 @@ def serve_parent(
     """Answer the parent's pickled orders. End, with all that was started, when the parent does."""
     incoming, outgoing = take_standard_streams()
     boxes: dict[int, queue.SimpleQueue[Any]] = {0: queue.SimpleQueue()}  # 0 is for orders
-    numbers, writing = itertools.count(1), threading.Lock()
+    numbers, writing, process_id = itertools.count(1), threading.Lock(), os.getpid()
 
     def listen() -> None:
         with contextlib.suppress(EOFError, OSError):
@@ -119,6 +119,8 @@ def serve_parent(
             _write_frame(outgoing, dump((number, message)))
 
     def ask(*question: Any) -> Any:
+        if os.getpid() != process_id:  # the answer would go to the worker
+            raise PeterError("A process that a worker has forked cannot do that. Use a thread.")
         number = next(numbers)
         box = boxes[number] = queue.SimpleQueue()
         send(number, question)

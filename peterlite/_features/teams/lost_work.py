@@ -32,9 +32,9 @@ def _files_changed(turn: Member) -> list[str]:
     if not is_inline(turn.backend) and any(e.native or e.category == "process" for e in effects):
         # Its writes were found by comparing the folder, which shows those of the others too.
         targets = {Path(e.path) for e in effects if e.category in ("file_write", "file_delete")}
-        targets.update(map(Path, turn.checkpoint.named))
+        targets.update(map(Path, turn.checkpoint.announced))
         calls = (call for message in turn.record.messages for call in message.tool_calls)
-        said = str([call.arguments for call in calls])
+        said = str([*(call.arguments for call in calls), *(e.command for e in effects)])
         changed = {path for path in changed if path in targets or path.name in said}
     return [_shown(turn, path) for path in sorted(changed) if not os.path.isdir(path)]
 

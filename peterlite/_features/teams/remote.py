@@ -276,7 +276,7 @@ class RemoteMember(Member):
         self.streams = report["streams"]
         self.workers_files += tuple(path for path, *_ in report["files"])
         self.workers_databases |= report["databases"]
-        self.checkpoint.named |= report["written"]
+        self.checkpoint.announced |= report["announced"]
         for action in report["untold"]:
             context.record_for_undo(*action)
         self._with_sources |= report["with_sources"]

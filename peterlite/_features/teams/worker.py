@@ -47,7 +47,7 @@ from ..._workspace.sources import SourceWatch
 from ..._workspace.tracing import Trace, Tracer
 from ..._workspace.undo import Checkpoint
 from ..._workspace.undo.reach import exposed
-from ..._workspace.undo.scan import paths_given
+from ..._workspace.undo.scan import native_targets
 from . import links, pickling
 from .links import Ask, Order
 from .pickling import RESULT
@@ -239,8 +239,9 @@ class _WorkerCall(GatedCall):
         """Return the file changes and notes that the parent's checkpoints lack."""
         with self._cleanup:
             if (saved := self._saved) is None:
-                return {"files": [], "notes": {}, "written": set()}
-            return {"files": saved.changed_files(), "notes": saved.notes, "written": saved.named}
+                return {"files": [], "notes": {}, "announced": set()}
+            files = saved.changed_files()
+            return {"files": files, "notes": saved.notes, "announced": saved.announced}
 
     def _checkpoint(self) -> Checkpoint:
         """Return a checkpoint for the file changes that the parent cannot be told of first."""
@@ -261,7 +262,9 @@ class _WorkerCall(GatedCall):
                 yield
 
     def record_for_undo(self, kind: str, target: Any) -> None:
-        may_write = kind in ("process", "sql") and paths_given(kind, target) is not None
+        if os.getpid() != self._process_id:  # a forked child cannot reach the parent
+            return
+        may_write = kind in audit.NATIVE and native_targets(kind, target) is not None
         if kind == "database" and isinstance(target[0], str):
             self.databases.add(target[0])
         elif (may_write or kind in audit.CHANGES) and self._ask and not self._saved:
@@ -289,11 +292,11 @@ class _ParentsInputs(Inputs):
 
     def __init__(self, ask: Ask) -> None:
         super().__init__({})
-        self._ask, self.always_watch = ask, True
+        self._ask, self.always_watch, self._process_id = ask, True, os.getpid()
 
     def observe(self, kind: str, target: Any) -> None:
         """Pass a read on to the parent."""
-        if kind in reads.ACTIONS:
+        if kind in reads.ACTIONS and os.getpid() == self._process_id:
             self._ask("input", kind, target)
 
 

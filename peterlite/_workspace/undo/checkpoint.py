@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from ..._core.errors import ConfigError
 from ..._core.risk import Risk, effects_of
 from ..._system import settings
-from ..._system.audit import CHANGES
+from ..._system.audit import CHANGES, NATIVE
 from ..changes import Changes
 from ..connections import would_lose_result
 from ..introspection import PUBLIC_ONLY, library_of
@@ -50,7 +50,7 @@ class Checkpoint:
         self.notes: dict[str, None] = {}  # for the report: what lies beyond any undo
         # Of `parallel()`: the members' variables go back with this turn. Their files are its own.
         self.members: list[Checkpoint] = []
-        self.named: set[str] = set()  # paths that its running code wrote, or gave to a program
+        self.announced: set[str] = set()  # paths that its running code was about to change
         self.on_file: Callable[[dict[str, Any]], object] | None = None  # before each is changed
         self._limits = settings.current()["undo"]
         self.variables = Variables(workspace, self._limits["memory_mb"] * _MB)
@@ -189,11 +189,11 @@ class Checkpoint:
             if kind == "read":
                 for step in self._open:
                     step.read.add(target)
-            elif kind in ("process", "sql"):
-                from .scan import paths_given
+            elif kind in NATIVE:
+                from .scan import native_targets
 
-                if (paths := paths_given(kind, target)) is not None:
-                    self.named.update(paths)
+                if (paths := native_targets(kind, target)) is not None:
+                    self.announced.update(paths)
                     for step in self._open:
                         step.before_native_write(paths)
             elif kind == "started":
@@ -213,7 +213,7 @@ class Checkpoint:
     def before_file(self, path: str, *, tree: bool = False) -> None:
         """Save `path`, which is about to change. With `tree`, also save all that is in it."""
         with self._lock:
-            self.named.add(path)
+            self.announced.add(path)
             for step in self._open:
                 step.note_files()
                 step.written.add(path)

@@ -39,7 +39,7 @@ _IGNORED = frozenset({FOLDER, "__pycache__", ".ipynb_checkpoints"})
 _UNENTERED = frozenset({".git", ".hg", "node_modules"})
 _UNSCANNED = "what was in it was not saved"
 _TOO_LATE = "it was changed by native code or another process before a copy was taken"
-_EXPORTS = re.compile(r"(?i)(?:^|;)\s*(?:copy|export)\b", re.MULTILINE)
+_MAY_WRITE_FILES = re.compile(r"(?i)\b(?:copy|export|attach)\b")
 _QUOTED = re.compile(r"'([^'\n]+)'|\"([^\"\n]+)\"")
 
 
@@ -67,27 +67,41 @@ def named_paths(workspace: dict[str, Any], code: str, risk: Risk, *, any_word: b
     return list(dict.fromkeys(paths))
 
 
-def paths_given(kind: str, target: Any) -> list[str] | None:
-    """List the paths in a `process` or `sql` action. None is for SQL that writes no file."""
-    if kind == "sql":
-        return list(islice(_paths(_quoted(target)), _NAMED)) if _EXPORTS.search(target) else None
-    command, folder = target
-    arguments = [command] if isinstance(command, str) else command[1:]
-    return list(islice(_paths(arguments, folder), _NAMED))
+def native_targets(kind: str, target: Any) -> list[str] | None:
+    """List the paths that a program, SQL or a native writer is known to change.
+
+    It takes an action as `_system/audit.py` reports it. None is for one that changes no file.
+    """
+    if kind == "native_write":
+        return None if os.path.isfile(target) else [target]  # it may fill a folder
+    if kind == "sql" and not _MAY_WRITE_FILES.search(target):
+        return None
+    from ..._analysis.classify import classify_shell
+    from ..._analysis.paths import PathContext
+    from ..._analysis.sql import sql_effects
+
+    text, folder = target if kind == "process" else (target, os.getcwd())
+    here = PathContext(folder, str(home()), folder)
+    is_sql = kind == "sql"
+    effects = list(sql_effects(text, here) if is_sql else effects_of(classify_shell(text, here)))
+    if not any(effect.level > 1 for effect in effects):
+        return None
+    changes = (effect for effect in effects if effect.category in ("file_write", "file_delete"))
+    return [effect.path for effect in changes if os.path.isabs(effect.path)]
 
 
 def _quoted(code: str) -> list[str]:
     return [single or double for single, double in _QUOTED.findall(code)]
 
 
-def _paths(texts: Iterable[str], folder: str = "") -> Iterator[str]:
+def _paths(texts: Iterable[str]) -> Iterator[str]:
     """Resolve each text, and each word in it, as a path or a pattern."""
     pieces = (
         p for text in texts for p in (text, *_quoted(text), *re.findall(r"[\w.~/\\*-]+", text))
     )
     for word in dict.fromkeys(pieces):
         if len(word) < _LONGEST_PATH and "\0" not in word and word.strip("/\\*~."):
-            word = os.path.join(folder, os.path.expanduser(word))
+            word = os.path.expanduser(word)
             found = islice(glob.iglob(word), _NAMED) if "*" in word else [word]
             for path in found:  # a link is named, and so is what it leads to
                 yield from (resolved(path), resolved(path, follow=False))
@@ -117,7 +131,7 @@ class Scan:
         self._copy(rest, _OTHERS, min(self._room_in_memory, files.store.limit))
 
     def add(self, paths: Iterable[str]) -> None:
-        """Take paths that the running code has computed, as if it had named them."""
+        """Take paths that the running code is about to change, as if it had named them."""
         new = [path for path in paths if path not in self._named and path != self._files.project]
         for path in new:
             self._named[path] = None

@@ -197,8 +197,8 @@ class ObservedStep:
         self.is_scan_whole = self._scans[-1].is_whole
 
     def before_native_write(self, paths: list[str]) -> None:
-        """Watch the project, and these paths, which a program or a database engine is given."""
-        if self._is_compared:
+        """Watch the project for unannounced changes. Those to `paths` are the step's."""
+        if self._is_compared or self.is_reading:
             return
         if self._scans and self._scans[-1].whole_project:
             self._scans[-1].add(paths)

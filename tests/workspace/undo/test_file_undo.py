@@ -239,28 +239,52 @@ def test_a_native_overwrite_that_was_not_foreseen_is_reported(monkeypatch):
     assert "before a copy was taken" in str(report)
 
 
-def test_a_path_that_is_computed_for_duckdb_is_undone(monkeypatch):
-    pytest.importorskip("duckdb")
+@pytest.mark.parametrize("as_tool", [False, True])
+@pytest.mark.parametrize(
+    ("library", "statement"),
+    [
+        ("duckdb", "duckdb.connect().sql(f\"/* all */ COPY (SELECT 1) TO '{path}'\")"),
+        ("duckdb", "duckdb.connect().execute(f\"ATTACH '{path}.db' AS o\").close()"),
+        (
+            "polars",
+            "polars.DataFrame({'a': [1], 'b': [2]}).write_parquet(path + 's', partition_by='a')",
+        ),
+    ],
+)
+def test_a_path_that_is_computed_for_a_library_is_undone(library, statement, as_tool, monkeypatch):
     monkeypatch.setattr(native, "_OTHERS", 0)
-    before = tree()
-    code = "import duckdb\nduckdb.connect().sql(f\"COPY (SELECT 1) TO '{'vsc.x/atad'[::-1]}'\")"
-    s = peter("Export.", model=FakeModel([py(code), "Done."]), mode="yolo")
-    assert (s.changes.files, s.changes.others) == (["data/x.csv"], []) and tree() != before
+    before, own = tree(), {library: pytest.importorskip(library)}
+    exec(f"def export(path: str):\n    'Export.'\n    {statement}", own)
+    step = call("export", path="data/x.csv") if as_tool else py("export('vsc.x/atad'[::-1])")
+    options = {"tools": [own["export"]]} if as_tool else {"workspace": own}
+    s = peter("Export.", model=FakeModel([step, "Done."]), mode="yolo", **options)
+    assert s.changes.files and not s.changes.others and tree() != before
     assert s.undo().complete and tree() == before
 
 
-@pytest.mark.parametrize("recorded", [False, True])
-def test_what_a_tool_has_a_program_write_is_undone(recorded):
-    def export(path: str):
+def run_tool(command, **options):
+    def export():
         """Export."""
         Path("log.txt").write_text("begun")
-        code = "import sys; open(sys.argv[1], 'w')"
-        subprocess.run([sys.executable, "-c", code, path], check=True)
+        subprocess.run(command, check=True)
 
-    before, model = tree(), FakeModel([call("export", path="data/x.csv"), "Done."])
-    s = peter("Export.", model=model, tools=[tool(export, recorded=recorded)], mode="yolo")
+    model = FakeModel([call("export"), "Done."])
+    return peter("Export.", model=model, tools=[tool(export, **options)], mode="yolo")
+
+
+@pytest.mark.posix_only("It runs cp.")
+@pytest.mark.parametrize("recorded", [False, True])
+def test_what_a_tool_has_a_known_program_write_is_undone(recorded):
+    before = tree()
+    s = run_tool(["cp", "log.txt", "data/x.csv"], recorded=recorded)
     assert sorted(s.changes.files) == ["data/x.csv", "log.txt"] and tree() != before
     assert s.undo().complete and tree() == before
+
+
+def test_a_change_beside_a_tools_unknown_program_is_listed_and_left():
+    s = run_tool([sys.executable, "-m", "zipfile", "-c", "data/x.csv", "log.txt"])
+    assert (s.changes.files, s.changes.others) == (["log.txt"], ["data/x.csv"])
+    assert not s.undo().complete and Path("data/x.csv").read_bytes().startswith(b"PK")
 
 
 def test_a_native_write_that_python_follows_up_goes_back_to_the_start():
