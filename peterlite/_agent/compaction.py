@@ -25,6 +25,7 @@ _SMALLEST = 2000  # characters
 _MOST_WORDS = 1000
 _TRIES = 3
 _UNFINISHED = {"length": "cut off", "other": "cut off", "refusal": "refused"}
+_UNFINISHED |= {"tool_calls": "a call of a tool"}
 _INSTRUCTIONS = """\
 Below is a transcript of an analyst working for a user in a live Python session. Write the notes \
 that the analyst needs to carry on without it: results found, with their exact figures; decisions \
@@ -98,7 +99,8 @@ def compact(
     assert isinstance(reply, Reply)
     meter.charge(request, reply)
     conversation.count(reply)
-    if fault := _UNFINISHED.get(reply.stop, "" if reply.text.strip() else "empty"):
+    has_words = any(map(str.isalnum, reply.text))
+    if fault := _UNFINISHED.get(reply.stop, "" if has_words else "empty"):
         raise UnusableSummaryError(
             f"The conversation was not compacted, because the model's summary was {fault}. "
             "Nothing is lost. Raise max_tokens, use another model, or start a new session."

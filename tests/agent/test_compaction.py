@@ -5,7 +5,7 @@ from support import call, py
 
 from peterlite import Deny, FakeModel, PeterError, PeterWarning, Reply, Session, configure, peter
 
-UNUSABLE = [Reply(""), Reply(" \n"), Reply("", stop="length"), Reply("So far", stop="length")]
+UNUSABLE = [Reply(""), Reply("... \n"), Reply("", stop="length"), Reply("So far", stop="length")]
 
 
 def summarising(summary, answer="word " * 300):
