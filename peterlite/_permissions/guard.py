@@ -24,7 +24,7 @@ from .._analysis.paths import (
 from .._core.concurrency import Halted
 from .._core.errors import is_ours
 from .._core.risk import Effect, effects_of
-from .._system import envfile
+from .._system import envfile, secrets
 from .._system.audit import unobserved
 from .approval import Allow, Deny
 from .policy import PermissionPolicy, Verdict
@@ -244,6 +244,8 @@ def hide_secret_files(effects: Iterable[Effect]) -> None:
     for effect in effects:
         if effect.secret and effect.path:
             envfile.remember_env_file(effect.path)
+        elif effect.category == "read" and effect.path:
+            secrets.notice_file(effect.path)
 
 
 def _process_effects(command: Any, path_context: PathContext) -> list[Effect]:

@@ -97,9 +97,10 @@ def _delimited(text: str, header: str, position: int, delimiter: str) -> Iterato
     is_drawn = delimiter in "┆│|"
     headings = [_HEADING.fullmatch(cell[:100].strip()) for cell in header.split(delimiter)]
     names = [heading[1] for heading in headings if heading]
-    is_code = delimiter == "," and re.search(r"^\s|^from |^import |\(.*, |, .*,$", header)
     wanted = {at: name for at, name in enumerate(names) if _is_heading(name)}
-    if not wanted or len(names) < len(headings) or is_code:
+    if not wanted or len(names) < len(headings):
+        return
+    if delimiter == "," and re.search(r"^\s|^from |^import |\(.*, |, .*,$", header):  # it is code
         return
     cell = re.compile(
         rf' *(?:"((?:[^"]|""){{0,5000}})" *(?=[{delimiter}\r\n]|\Z)|([^{delimiter}\r\n]*))'
@@ -133,7 +134,7 @@ def _delimited(text: str, header: str, position: int, delimiter: str) -> Iterato
 
 def _is_heading(name: str) -> bool:
     """Whether this could head a column of secrets. A phrase or a setting cannot."""
-    return bool(re.fullmatch(r"[\w.-]+(?: [\w-]+){0,2}", name) and name_kind(name))
+    return bool(re.fullmatch(r"[\w.-]+(?: [\w()-]+){0,2}", name) and name_kind(name))
 
 
 def _aligned(text: str, header: str, position: int, *, is_first: bool) -> Iterator[SecretSpan]:
@@ -221,7 +222,8 @@ _SECTION = re.compile(
     r"(?::\r*((?:\n[ \t]+[^\n]{0,300}){1,200})|\]\r*((?:\n(?!\[)[^\n]{0,300}){1,200})"
     r"""|["']? ?[:=] ?\{([^{}]{1,20000})\})"""
 )
-_IN_SECTION = re.compile(rf"""(?m)[:=] *["']?({_MIXED})(?:["'](?=,)|["']?\s*$)""")
+_NO_MODEL = r"""(?<!model)(?<!model["'])"""  # beside a count of tokens
+_IN_SECTION = re.compile(rf"""(?m){_NO_MODEL}[:=] *["']?({_MIXED})(?:["'](?=,)|["']?\s*$)""")
 # Names, and then rows of values in the same order: SQL's INSERT, and Python's `a, b = 1, 2`.
 _NAMES_THEN_VALUES = re.compile(
     r"""(?m)\(([\w\s,"`]{1,500})\)\s{0,80}values(?=\s{0,80}\()"""
@@ -263,7 +265,7 @@ _CODE = re.compile(
 _SENTENCE = re.compile(
     r"(?:[A-Z][a-z]*|the|an?|your) [a-z']+ \w|(?:[a-z']+ ){1,9}(?:and|but|when|I|my|the) \w+ \w"
 )
-_COUNT = re.compile(r"\d{1,3}(?:,\d{3})*(?:\.\d+)?")
+_COUNT = re.compile(r"\d{1,3}(?:,\d{3})*(?:\.\d+)?|\d+\.\d+")
 _OWNER = re.compile(r"(?i)\b(?:my|our|your|admin|root|db|database) \Z")
 # A dict with several values, all of them numbers, as value_counts().to_dict() gives.
 _NUMBERS_BEFORE = re.compile(r"""(?:\{|\d, ?)["']\Z""")
@@ -311,7 +313,7 @@ def _in_rows(lower: str) -> Iterator[SecretSpan]:
         while any(map(always_holds_secret, names)) and (row := _ROW.match(lower, position)):
             cells = re.compile(_LITERAL).finditer(lower, *row.span(1))
             for name, cell in zip(names, cells, strict=False):
-                is_text = cell[0][0] in "'\""
+                is_text = cell[0][0] in "'\"" and not cell[0].startswith("'\" +")  # joined code
                 if is_text and always_holds_secret(name) and is_secret(name, cell[0][1:-1]):
                     yield SecretSpan(cell.start() + 1, cell.end() - 1, name)
             position = row.end()
@@ -331,6 +333,8 @@ def _named(text: str, lines: str, lower: str) -> Iterator[SecretSpan]:
         label = _Label(before, name, joined["quote"] or "", joined["joint"])
         values = _values(text, lines, position, label) if _takes_value(label) else []
         in_column = len(values) > 1 and not re.search(r"(?i)auth|cred", name)
+        if label.quote and name.endswith("_key") and not always_holds_secret(name):  # of records
+            in_column |= text.count(name, max(end - _LOOKED_BACK, 0), end + _LOOKED_BACK) > 2
         for start, stop in values:
             if _is_secret_here(label, text[start:stop], in_column=in_column):
                 is_json_number = label.quote == '"' and start == joined.end()
@@ -348,6 +352,8 @@ def _is_secret_here(label: _Label, value: str, *, in_column: bool) -> bool:
 
 def _values(text: str, lines: str, position: int, label: _Label) -> list[tuple[int, int]]:
     """Return the span of the value at `position`; for a list, the span of each string."""
+    if _is_unpacked(label, text[position : position + _LOOKED_AT]):
+        return []
     if opening := _OPENING.match(text, position):
         return _string(text, opening, label)
     if items := list(_items(text, position)):
@@ -370,13 +376,20 @@ def _values(text: str, lines: str, position: int, label: _Label) -> list[tuple[i
     return [(position, position + len(value))]
 
 
+def _is_unpacked(label: _Label, ahead: str) -> bool:
+    """Whether the name is the last of several, whose values `_in_rows` finds: a, b = "1", "2"."""
+    names = re.search(r"(?m)^ {0,40}(?:\w+, ?)+\Z", label.before)
+    if not (names and label.joint.strip() == "=" and ahead[:1] in "'\""):
+        return False
+    cells = re.findall(_LITERAL, row[1]) if (row := _ROW.match(ahead)) else []
+    return len(cells) == names[0].count(",") + 1 and cells[-1][0] in "'\""
+
+
 def _takes_value(label: _Label) -> bool:
     """Whether a value follows. After a space or a comma, one does only in a few places."""
     before, name, quote, joint = label
     if joint == ">":
         return before.endswith("<")
-    if joint.strip() == "=" and re.search(r"(?m)^ *(?:\w+, ?)+\Z", before) and joint != "=":
-        return False  # the last of several names, whose values `_in_rows` finds
     if joint == ", " or (joint == "," and quote):
         return bool(quote and _TAKES_NAME_AND_VALUE.search(before))
     if joint.isspace() or joint == ",":
@@ -471,9 +484,12 @@ def _is_count(label: _Label, value: str, ahead: str) -> bool:
     """Whether a number after a colon counts something, as in "Users without a password: 12"."""
     if ":" not in label.joint:
         return False
+    if re.fullmatch(r"\d{1,3}(?:,\d{3})* [a-z]+s", value):  # 12 tickets
+        return True
     ends_phrase = re.search(r"[A-Za-z] \Z", label.before) and not _OWNER.search(label.before)
     if _COUNT.fullmatch(value) and (ends_phrase or (label.quote and value == "0")):
         return True
     is_alone = label.before[-2:-1] == "{" and ahead.startswith("}", len(value))
     is_among_numbers = _NUMBERS_BEFORE.search(label.before) and _NUMBERS_AFTER.match(ahead)
-    return bool(is_among_numbers and not is_alone and not _LOGIN_BEFORE.search(label.before))
+    is_login = _LOGIN_BEFORE.search(label.before) or re.search(r"\bport\b", label.before + ahead)
+    return bool(is_among_numbers and not (is_alone or is_login or re.fullmatch(r"\d{6,}", value)))

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 # Every secret-like name holds one of these, so a search can start from them.
-STEM = "pass|pwd|pw\\b|secret|token|key|auth|cred|cookie|sig|pat\\b"
+STEM = "pass|psw|pwd|pw\\b|secret|token|key|auth|cred|cookie|sig|pat\\b"
 
 _STAGE = r"(?:_(?:\d+|prod|production|dev|test|staging|live|old|new|hash|value|base|plain))*"
 _ALWAYS = re.compile(
-    r"(?:pass_?(?:words?|wort|wd|phrase|code)|(?:^|_)(?:pwd|pw)|(?<!top_)(?<!trade_)secret"
+    r"(?:pass_?(?:words?|wort|wd?|phrase|code)|(?:^|_)(?:ps?wd?)|(?<!top_)(?<!trade_)secret"
     r"|(?:api|secret|access|private|account|signing|encryption|master|license|app|auth|client"
     r"|subscription|consumer|service|shared)_?keys?(?:_id|_data)?"
     r"|(?:api|access|refresh|auth|bearer|session|secret|private|bot|github|gitlab|slack)_?tokens?"
@@ -39,9 +39,14 @@ _COUNT_OR_ROW_KEY = re.compile(
     r"(?:(?:account|client|service|subscription|consumer|app|master|license)_key|tokens"
     r"|(?:reset|changed?|forgot|forgotten|failed|wrong|invalid|expired|weak)_passwords?)$"
 )
+_ROW_KEY = re.compile(
+    r"(?:row|hash|record|surrogate|business|natural|unique|join|dedupe?|object|idempotency|lookup"
+    r"|order|customer|user|product|item|event|entity|group)_key$"
+)
 _NO_VALUE = re.compile(
     r"(?i:none|null|nil|nan|nat|n/a|<na>|true|false|undefined)|[\W_]*|[xX]{3,}"
-    r"|\$\{.*\}|\$\(.*\)|\$[A-Z_]+|\{\{.*\}\}|\{[\w.]*\}|<[\w .-]*>|%s|%\(\w+\)s|%[A-Z_]+%"
+    r"|\$\{.*\}|\$\(.*\)|\$[A-Z_]+|\{\{.*\}\}|<[\w .-]*>|%s|%\(\w+\)s|%[A-Z_]+%"
+    r"|\{(?:[A-Za-z.]*\d*|[a-zA-Z\d.]*_[\w.]*)\}"  # a template's field, not ODBC's quotes
     r"|(?:~|\.\.?)?(?:/[a-z_.-]+){2,}/?"  # where a key is kept, not the key
 )
 _WORD_OR_NUMBER = re.compile(
@@ -96,13 +101,14 @@ def is_secret(name: str, value: str, *, in_column: bool = False) -> bool:
         return bool(is_mixed and not re.match(r"\d{4}-\d\d-|u?int\d|float\d|datetime", value))
     if found is _UNLESS_A_WORD and not in_column:
         is_setting = re.search(r".(?:[_-]token|Token|_TOKEN|_PASS)$", name) and value.isalpha()
-        return bool(is_setting or not _WORD_OR_NUMBER.fullmatch(value))
+        is_ticker = value.isupper() and len(value) <= 5
+        return bool((is_setting and not is_ticker) or not _WORD_OR_NUMBER.fullmatch(value))
     is_variable = name.isupper() and name.endswith("_KEY") and not in_column
     if is_variable and re.fullmatch(r"(?=.*[a-z])(?=.*\d)[A-Za-z\d-]{6,}", value):
         return True
     # Hashes and UUIDs serve as the keys of rows.
     is_row_key = name.lower().endswith("key") and re.fullmatch(r"[\da-f-]+|[\dA-F-]+", value)
-    if is_row_key and (in_column or "-" in value or (name.islower() and name != "key")):
+    if is_row_key and (in_column or "-" in value or _ROW_KEY.search(name)):
         return False
     return is_random(value) and not re.search(r"/.*\.[a-z]{2,7}$", value[-100:])  # an object's path
 
@@ -178,8 +184,12 @@ _OTHER_LOGINS = [
         r"curl (?:[^\n]|\\\r*\n){0,200}?(?:-u|--user) [\"']?[^\s:]{1,100}:([^\s\"']+)",
         r"mysql(?:dump|admin)? (?:[^\n|;&]{0,200}? )?-p" + _ARGUMENT,
         r"sshpass -p ?" + _ARGUMENT,
+        r"(?:(?:docker login|mongosh) (?:[^\n|;&]{0,200}? )?-p|redis-cli [^\n|;&]{0,200}?-a) "
+        + _ARGUMENT,
         r"(?:sqlcmd|bcp) [^\n|;&]{0,200}?-P ?" + _ARGUMENT,
-        r"""(?:(?:Basic|Digest|Ntlm)Auth|\.login)\([^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']""",
+        r"""(?:Basic|Digest|Ntlm)Auth\([^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']""",
+        r"""\.login\((?:["'][^,()\n]{1,100}|[\w.]{1,60}(?=, ?["'][^"'\n]{0,60}\d))"""
+        r""", ?["']([^"'\n]{1,200})["']""",
         r"""(?:[Oo]racle(?:db)?\.connect\(["']|sqlplus )\w{1,100}/([^\s@"']{1,200})@""",
         r"(?:IDENTIFIED BY|identified by|PASSWORD|with password) '([^'\n]{1,200})'",
         r":([^\s:/\"']{1,200})@(?:tcp[46]?|unix)\(",  # Go's, for MySQL

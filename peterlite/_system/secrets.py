@@ -20,6 +20,7 @@ from . import places, secret_shapes
 from .secret_shapes import MARK as MARK
 
 MIN_LENGTH = 8  # a shorter value would match ordinary text
+_LONGEST_FILE = 4000  # characters of a file that holds one secret
 _SHORTEST = MIN_LENGTH // 2  # of a value whose name says that it is a secret
 _SECRET_NAME = re.compile(
     r"(?:(?:^|_)(?:(?<!PUBLIC_)KEY|APIKEY|PASS|PAT|AUTH|CREDENTIALS?|ACCESS_KEY_ID)"
@@ -124,6 +125,16 @@ def notice(name: str, value: str) -> None:
     """Hide a value from now on, if the name under which an object holds it marks it as secret."""
     if len(value) >= _SHORTEST and secret_shapes.is_secret(name, value):
         _notice({value: _Noticed(name)})
+
+
+def notice_file(path: str) -> None:
+    """Hide what a file holds, if it is one word and the file is named like a secret."""
+    name = os.path.splitext(os.path.basename(path))[0]
+    if secret_shapes.name_kind(name) and os.path.isfile(path):
+        with contextlib.suppress(OSError, UnicodeError), open(path, encoding="utf-8-sig") as file:
+            words = file.read(_LONGEST_FILE).split()
+            if len(words) == 1:
+                notice(name, words[0])
 
 
 def notice_cells(name: str, cells: Iterable[str], text: str) -> None:

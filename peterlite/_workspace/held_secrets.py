@@ -15,7 +15,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import dropwhile, islice
 from pathlib import Path
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._core.risk import effects_of
@@ -422,10 +422,23 @@ def _members(obj: Any) -> Iterator[tuple[Any, Any]]:
             yield name, cell.cell_contents
     elif is_a(obj, "configparser", "RawConfigParser"):
         yield from ((name, dict(obj.items(name, raw=True))) for name in obj)
-    elif is_a(obj, "sqlalchemy", "Row"):
+    elif is_a(obj, "sqlalchemy", "Row") or (isinstance(obj, tuple) and hasattr(obj, "_asdict")):
         yield from obj._asdict().items()
+    elif isinstance(obj, SimpleNamespace) or is_a(obj, "argparse", "Namespace"):
+        yield from vars(obj).items()
+    elif is_a(obj, "pandas", "Series"):
+        yield from obj.iloc[:_SEARCHED].items() if obj.index.dtype.kind == "O" else ()
+    elif isinstance(obj, ModuleType | type):
+        yield from _constants(obj)
     elif not (callable(obj) or is_library(module_of(type(obj)))):
-        yield from attributes(obj).items()
+        yield from (*attributes(obj).items(), *_constants(type(obj)))
+
+
+def _constants(owner: ModuleType | type) -> Iterator[tuple[str, str]]:
+    """Yield the strings that a module or a class of the user's defines."""
+    for one in owner.__mro__ if isinstance(owner, type) else [owner]:
+        if not is_library(module_of(one) if isinstance(one, type) else vars(one).get("__name__")):
+            yield from (item for item in list(vars(one).items()) if type(item[1]) is str)
 
 
 def _parts(obj: Any) -> list[Any]:

@@ -853,6 +853,9 @@ MIXED = "Tr0ub4dor-77x"
         'PASSWORD, USER = "{}", "ann"',
         "INSERT INTO users (id, name, password) VALUES\n(1, 'ann', NULL),\n(2, 'o''b', '{}');",
         "{{'dbpw': '{}'}}",
+        "{{'pswd': '{}'}}",
+        "docker login -u ann -p {} localhost",
+        "redis-cli -h db -a {} ping",
         "sqlcmd -S db -U ann -P {} -Q x",
         "curl -s \\\n  --user ann:{} localhost",
     ],
@@ -875,6 +878,14 @@ def test_passwords_in_sentences_tables_sections_and_calls(place):
         "Empty password: 14\nUsers who forgot their password: 12",
         "{'password': 1520, 'billing': 5} Counter({'garden': 7, 'secret': 3})",
         "INSERT INTO users (name, password) VALUES (?, ?)",
+        "[{'from_token': 'ETH', 'to_token': 'USDC'}]",
+        "Password: 3 tickets\nBilling: 2 tickets",
+        """{"Victoria's Secret": 12034.5, 'Gap': 9000.0}""",
+        str([{"trip_key": f"{n}d41d8cd98f00b204e9800998ecf842e"} for n in range(3)]),
+        "row_key = 'd41d8cd98f00b204e9800998ecf8427e'",
+        "Uid={user};Pwd={db2_password};",
+        'page.login(user, "dashboard"); tokens = {"model": "gpt-4o-mini", "n": 3}',
+        """sql = "INSERT INTO u (name, password) VALUES ('" + name + "', '" + pw + "')\"""",
         "student: ann\npass: merit",
         "AccountKey,n\nACC-2020-000001,4\n",
         "s3_key,n\nraw/2024/a1b2c3d4e5f6.parquet,4\n",
@@ -891,6 +902,13 @@ def test_rows_counts_and_sentences_about_secrets_stay_whole(text):
     [
         ("my password: {}", "123"),
         ("The admin password: {}", "42"),
+        ("user,Password (prod)\nann,{}\n", MIXED),
+        ('connect(\n    host, password = "{}")', MIXED),
+        ('connect(\n    host, password = "{}", port = 1)', MIXED),
+        ("{{'port': 5432, 'password': {}}}", "4839"),
+        ("{{'id': 1, 'api_key': {}}}", "8837261549201837"),
+        ("Server=db;Uid=ann;Pwd={};", "{Gq1tLmVx9}"),
+        ("fred_key = '{}'", "d41d8cd98f00b204e9800998ecf8427e"),
         ("{{'password': {}}}", "1234"),
         ("{{'user': 'ann', 'port': 1, 'password': {}}}", "1234"),
         ("{{'password': {}, 'user': 'ann'}}", "1234"),
@@ -899,7 +917,7 @@ def test_rows_counts_and_sentences_about_secrets_stay_whole(text):
     ],
 )
 def test_short_and_plain_passwords(place, secret):
-    assert re.sub(r"\[secret:\w+]", "X", redact(place.format(secret))) == place.format("X")
+    assert re.sub(r"\[secret:.*?]", "X", redact(place.format(secret))) == place.format("X")
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])
@@ -925,3 +943,34 @@ def test_secrets_that_are_nested_or_in_a_table_of_settings(name, held):
     peter("Look.", workspace[name], model=model, workspace=workspace)
     told = [message.text for message in model.requests[-1].messages]
     assert "[secret:" in told[-1] and MIXED not in str(told)
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "class c: PASSWORD = SECRET",
+        "class Base: PASSWORD = SECRET\nc = type('Config', (Base,), {})()",
+        "import types; c = types.SimpleNamespace(PASSWORD=SECRET)",
+        "import argparse; c = argparse.Namespace(PASSWORD=SECRET)",
+        "import collections; c = collections.namedtuple('Login', 'PASSWORD')(SECRET)",
+        "import pandas; c = pandas.Series({'PASSWORD': SECRET})",
+        "import types; c = types.ModuleType('config'); c.PASSWORD = SECRET",
+    ],
+)
+def test_a_password_in_any_kind_of_settings_object(definition):
+    made = {"__name__": "__main__", "SECRET": MIXED}
+    exec(definition, made)
+    model = FakeModel([py("print(c.PASSWORD)"), "Done."])
+    peter("Look.", model=model, workspace={"c": made["c"]}, mode="auto")
+    assert model.requests[-1].messages[-1].text == "[secret:PASSWORD]"
+
+
+@pytest.mark.parametrize("name", ["api_key.txt", "db_password"])
+@pytest.mark.parametrize("in_code", [False, True])
+def test_a_file_that_is_named_for_the_one_secret_in_it(name, in_code):
+    Path(name).write_text(f"{MIXED}\n")
+    step = py(f"print(open({name!r}).read())") if in_code else call("read", path=name)
+    model = FakeModel([step, "Done."])
+    peter("Look.", model=model)
+    told = model.requests[-1].messages[-1].text
+    assert "[secret:" in told and MIXED not in told
