@@ -18,7 +18,7 @@ from .._core.concurrency import Scope
 # An action is a kind and its target:
 #   read, write, delete, move (the source of a rename), may_write, scratch: a resolved path
 #   search: a resolved folder or pattern, all of whose files native code reads
-#   native_write: the same as write, by native code, which may make a folder of files there
+#   fill: a resolved folder, in which native code makes the files of a dataset
 #   statement: SQL that a library is about to send to a database
 #   list: a resolved folder     glob: an absolute pattern
 #   database: a connection and the SQL, or None, with which it is about to be changed
@@ -34,7 +34,7 @@ from .._core.concurrency import Scope
 Action = tuple[str, Any]
 Observer = Callable[[str, Any], None]
 CHANGES = ("write", "delete", "move", "may_write")
-NATIVE = ("process", "sql", "native_write")  # may change files that no other action names
+NATIVE = ("process", "sql", "fill")  # may change files that no other action names
 # No rule limits these.
 HARMLESS = (
     "list",
@@ -43,7 +43,7 @@ HARMLESS = (
     "open_database",
     "seed",
     "names",
-    "native_write",
+    "fill",
     "admitted",
     "started",
     "uncaptured",

@@ -149,12 +149,13 @@ _NATIVE: dict[str, list[tuple[str, int, str]]] = {
         ("read", 0, "read_csv open_csv"),
     ],
     "pyarrow.json": [("read", 0, "read_json")],
-    "pyarrow.dataset": [("write", 1, "write_dataset"), ("read", 0, "dataset")],
+    "pyarrow.dataset": [("fill", 1, "write_dataset"), ("read", 0, "dataset")],
     "polars": [
         ("write", 1, "DataFrame.write_csv DataFrame.write_parquet DataFrame.write_ipc"),
         ("write", 1, "DataFrame.write_json DataFrame.write_ndjson DataFrame.write_avro"),
         ("write", 1, "LazyFrame.sink_csv LazyFrame.sink_parquet LazyFrame.sink_ipc"),
-        ("write", 1, "LazyFrame.sink_ndjson DataFrame.write_ipc_stream DataFrame.write_delta"),
+        ("write", 1, "LazyFrame.sink_ndjson DataFrame.write_ipc_stream"),
+        ("fill", 1, "DataFrame.write_delta"),
         ("read", 0, "read_csv read_parquet read_ipc read_json read_ndjson read_avro"),
         ("read", 0, "scan_csv scan_parquet scan_ipc scan_ndjson read_ipc_stream"),
         ("read", 0, "read_lines scan_lines read_excel read_ods read_delta scan_delta"),
@@ -336,7 +337,9 @@ def _stand_in(original: Any, make: Callable[..., Any]) -> type:
 def _native(action: str, place: int, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Report the paths or URLs among a native function's arguments, then call it."""
     actions = [action]
-    if action == "open":
+    if action == "fill" or (action == "write" and kwargs.get("partition_by")):
+        actions = ["write", "fill"]
+    elif action == "open":
         mode = set(str((args[place + 1] if len(args) > place + 1 else kwargs.get("mode")) or "r"))
         actions = ["read"] if mode.isdisjoint("wx") else []
         if mode & set("wax+"):
@@ -349,8 +352,6 @@ def _native(action: str, place: int, original: Any, /, *args: Any, **kwargs: Any
         else:
             for kind in actions:
                 report(kind, resolved(text))
-            if "write" in actions:
-                report("native_write", resolved(text))
             if "read" in actions and not os.path.isfile(text):
                 report("search", resolved(text))
     return original(*args, **kwargs)

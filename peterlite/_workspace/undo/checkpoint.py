@@ -469,6 +469,7 @@ def restore(checkpoints: Sequence[Checkpoint], move: Move) -> Report:
     for each in checkpoints:
         each._restore(move)
     notes = {} if move.forward else {note: None for each in checkpoints for note in each.notes}
+    notes |= move.notes
     return Report(move.items, preview=move.preview, notes=list(notes), unchecked=move.unchecked)
 
 

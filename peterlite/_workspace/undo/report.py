@@ -45,6 +45,7 @@ class Move:
         self.can_force = False  # something was kept that force=True would put back
         self.can_retry = False  # something failed for a reason that may pass
         self.unchecked: list[str] = []
+        self.notes: dict[str, None] = {}
         self._held: set[tuple[str, str]] = set()
 
     def add(self, items: Iterable[Item]) -> None:

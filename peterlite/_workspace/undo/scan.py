@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any
 
-from ..._core.risk import Risk, effects_of
+from ..._core.risk import Effect, Risk, effects_of
 from ..._system.audit import resolved
 from ..._system.places import FOLDER, home
 from ..introspection import reached
@@ -68,12 +68,12 @@ def named_paths(workspace: dict[str, Any], code: str, risk: Risk, *, any_word: b
 
 
 def native_targets(kind: str, target: Any) -> list[str] | None:
-    """List the paths that a program, SQL or a native writer is known to change.
+    """List the paths that a program, SQL or a writer of datasets is known to change.
 
     It takes an action as `_system/audit.py` reports it. None is for one that changes no file.
     """
-    if kind == "native_write":
-        return None if os.path.isfile(target) else [target]  # it may fill a folder
+    if kind == "fill":
+        return [target]
     if kind == "sql" and not _MAY_WRITE_FILES.search(target):
         return None
     from ..._analysis.classify import classify_shell
@@ -86,8 +86,14 @@ def native_targets(kind: str, target: Any) -> list[str] | None:
     effects = list(sql_effects(text, here) if is_sql else effects_of(classify_shell(text, here)))
     if not any(effect.level > 1 for effect in effects):
         return None
-    changes = (effect for effect in effects if effect.category in ("file_write", "file_delete"))
-    return [effect.path for effect in changes if os.path.isabs(effect.path)]
+    return [effect.path for effect in effects if _changes_content(effect)]
+
+
+def _changes_content(effect: Effect) -> bool:
+    """Tell whether an effect changes a known path. To make a folder that exists does not."""
+    if effect.category == "file_write" and not effect.command.startswith("mv "):
+        return os.path.isabs(effect.path) and not os.path.isdir(effect.path)
+    return os.path.isabs(effect.path) and effect.category in ("file_write", "file_delete")
 
 
 def _quoted(code: str) -> list[str]:

@@ -77,6 +77,13 @@ def test_redo_commits_only_what_the_turn_had_committed(db):
     assert db.execute("select * from audit where what != 'sale'").fetchall() == [("kept",)]
 
 
+def test_an_undo_inside_an_open_transaction_says_so(db):
+    s = act("db.execute('delete from notes'); db.commit()", workspace={"db": db})
+    db.execute("insert into audit values ('mine')")
+    report = s.undo()
+    assert report.complete and "Commit that to keep it" in report.notes[0]
+
+
 def test_reading_is_no_change_and_leaves_the_connection_writable(db):
     workspace = {"db": db, "cursor": db.cursor()}
     s = act("db.execute('select * from sales').fetchall()", "cursor.execute('select 1');",

@@ -281,6 +281,12 @@ def test_what_a_tool_has_a_known_program_write_is_undone(recorded):
     assert s.undo().complete and tree() == before
 
 
+@pytest.mark.posix_only("It runs a POSIX shell.")
+def test_making_a_folder_that_exists_claims_nothing_in_it():
+    s = run_tool(["sh", "-c", f"mkdir -p data; {sys.executable} -m zipfile -c data/x.csv log.txt"])
+    assert s.changes.others == ["data/x.csv"]
+
+
 def test_a_change_beside_a_tools_unknown_program_is_listed_and_left():
     s = run_tool([sys.executable, "-m", "zipfile", "-c", "data/x.csv", "log.txt"])
     assert (s.changes.files, s.changes.others) == (["log.txt"], ["data/x.csv"])

@@ -14,6 +14,7 @@ from . import CannotRestore, Engine, Key, Saved, content_of
 
 _MB = 2**20
 _SAVEPOINTS = re.compile(r"savepoint|begin_nested|rollback\s+to|\brelease\s", re.IGNORECASE)
+_UNCOMMITTED = "The undo is part of a transaction that is still open. Commit that to keep it."
 _ENDED = "the transaction that was open has been ended, which cannot be undone"
 
 
@@ -155,6 +156,8 @@ class DatabaseChange:
             self._go_to_other(connection, move, targets, is_there=is_there)
             self.other, self.expected = {key: now.get(key) for key in self.other}, targets
             self.is_undone, self.is_disturbed = not move.forward, False
+            if self.is_undone and not self.was_rolled_back and self._is_in_transaction():
+                move.notes[_UNCOMMITTED] = None
         return UNCHANGED if is_there else RESTORED
 
     def _go_to_other(
