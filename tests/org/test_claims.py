@@ -75,6 +75,7 @@ def ann_and_bob(org, **options):
         "import os\nos.rename('out', 'mine')",
         "import shutil\nshutil.rmtree('out')",
         "import glob\n[open(name, 'rb').read() for name in glob.glob('org/agents/*/chats.db*')]",
+        "peter.sh('grep -ra . org')",
     ],
 )
 def test_a_file_is_refused_to_another_actor(opened, code):
@@ -135,6 +136,7 @@ def test_a_file_outside_the_project_is_claimed_unless_it_is_a_librarys(
     "code",
     [
         "os.environ['ACCOUNT'] = '4417'",
+        "os.chdir('org')",
         "os.environ.setdefault('account'.upper(), '4417')",
         "os.environ.update(dict(zip(['ACCOUNT'], ['4417'])))",
     ],

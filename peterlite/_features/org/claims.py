@@ -65,16 +65,17 @@ class _OrgRule(Rule):
 
 
 class EnvironmentRule(_OrgRule):
-    """Lets no code set an environment variable, which every actor could read."""
+    """Lets no code set an environment variable or change folder, which all actors share."""
 
     def __init__(self) -> None:
         super().__init__(
-            "All actors share os.environ. Use a Python variable, or give a program its own env=."
+            "All actors share os.environ and the working folder. Use a Python variable and "
+            "longer paths, or give a program its own env= and cwd=."
         )
 
     def covers(self, effect: Effect, attempt: Attempt) -> bool:
-        """Tell whether the effect sets a variable of this process, and not of a command."""
-        return bool(effect.variable) and not effect.command
+        """Tell whether the effect does that to this process, and not to a command."""
+        return bool(effect.variable or effect.function == "os.chdir") and not effect.command
 
 
 class DatabaseRule(_OrgRule):
@@ -125,7 +126,8 @@ class FileRule(_OrgRule):
         if not path or _only_lists(effect):
             return False
         is_chats = os.path.basename(path).startswith("chats.db") and inside(path, self._agents)
-        if is_chats and effect.category == "read":
+        has_chats = path.endswith("**") and inside(self._agents, os.path.dirname(path))
+        if effect.category == "read" and (is_chats or (has_chats and effect.command)):
             return True
         if effect.category == "file_write" and os.path.isabs(path) and not os.path.lexists(path):
             self.claim(path, attempt.project)
