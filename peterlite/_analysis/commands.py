@@ -495,7 +495,10 @@ class ShellReader(Shell):
             self.touch("delete", paths or ["."])
 
     def _diff(self, given: Arguments) -> None:
-        self.read_whole(given.operands)
+        if any(os.path.isfile(resolve(one, self.path_context)) for one in given.operands):
+            self.touch("read", given.operands)
+        else:
+            self.read_whole(given.operands)
 
     def _rsync(self, given: Arguments) -> None:
         self.mentions(given.words)
@@ -507,7 +510,8 @@ class ShellReader(Shell):
 
     def _archiver(self, given: Arguments) -> None:
         self.mentions(given.words)
-        self.read_whole(given.operands)
+        folder = given.options.get("-C") or given.options.get("--directory") or ""
+        self.read_whole([os.path.join(folder, operand) for operand in given.operands])
         if given.has("--remove-files", "--move") or (
             self.command.startswith("zip") and given.has("-m")
         ):
@@ -550,7 +554,7 @@ class ShellReader(Shell):
         return sources
 
     def _cp(self, given: Arguments) -> None:
-        self.read_whole(given.operands[:-1])
+        self.read_whole(given.operands[1:] if given.has("-t") else given.operands[:-1])
         self._copy(given)
 
     def _link(self, given: Arguments) -> None:

@@ -135,7 +135,8 @@ def _names_command(pattern: str, command: str, strict: bool) -> bool:
         # In a glob, `.*` after a space or a slash stands for hidden files.
         anything = r"\.[*+]" if plain.startswith("^") else r"(?<=\w)\.[*+]"
         from_regex = re.sub(anything, "*", plain.strip("^$"))
-        for wanted in (one, plain, f"{plain} *", from_regex):
+        by_name = re.sub(r"^/\S*/", "", from_regex)  # /bin/rm is rm
+        for wanted in (one, plain, f"{plain} *", from_regex, by_name, f"{by_name} *"):
             if any(_fits(spelled, wanted, strict) for spelled in commands):
                 return True
         if _has_options(plain, commands[1]):
@@ -197,7 +198,7 @@ def parse(text: str) -> Pattern:
     """Read a rule, or raise a UsageError that shows how it is spelled."""
     tool, kind, values = rule_syntax.read_rule(text)
     return Pattern(
-        tool, kind, values, rule_syntax.in_project(text, values) if kind == "path" else ()
+        tool, kind, values, rule_syntax.other_paths(text, values) if kind == "path" else ()
     )
 
 
@@ -240,7 +241,7 @@ def path_matches(pattern: str, path: str, project: str, *, strict: bool, whole_t
     something in it does.
     """
     pattern, path = _slashed(os.path.expanduser(pattern)), _slashed(path)
-    for reading in _readings(pattern) if strict else [_anywhere(pattern)]:
+    for reading in _readings(pattern, project) if strict else [_anywhere(pattern)]:
         base, rest = _split_at_wildcard(reading)
         if strict and reading.startswith("**"):
             bases, tail = {""}, rest
@@ -266,7 +267,7 @@ def escaped_path(path: str) -> str:
     return re.sub(r"""[][*(){},;|\\"'`]""", "?", _slashed(path))
 
 
-def _readings(pattern: str) -> list[str]:
+def _readings(pattern: str, project: str) -> list[str]:
     """List all that the pattern may have been meant to say."""
     found = [pattern, re.sub(r"[][]", "?", pattern), re.sub(r" */ *", "/", pattern)]
     words = [word for word in pattern.split() if word not in ("and", "or")]
@@ -276,6 +277,9 @@ def _readings(pattern: str) -> list[str]:
         found.append(f"*{pattern}")  # .csv
     if pattern.startswith("/") and not os.path.exists("/" + pattern.split("/")[1]):
         found.append(f".{pattern}")  # as in .gitignore
+    top = re.match(r"(\w[\w .-]*)/.", pattern)
+    if top and not os.path.lexists(os.path.join(project, top[1])):
+        found.append(f"*/{pattern}")  # raw/** for data/raw/**
     found += [f"./{one}" for one in found if "/" not in one.rstrip("/")]
     return [_anywhere(one) for one in dict.fromkeys(found)]
 
@@ -327,7 +331,6 @@ def _slashed(path: str) -> str:
 # What a rule can name in any session: the built-in tools, and the helpers that meet the gate.
 _OUR_NAMES = "python read write edit ask skill grep find ls sh script bg sql app plot help search"
 _NO_REGEX = "A path is a glob, such as data/**/*.csv, and not a regular expression."
-_IF_RIGHT = "If the rule is right, make that folder first."
 _MEANT_AS_ALL = "all any anything everything files project"
 _DATA_SUFFIXES = "csv tsv xlsx json parquet sqlite ipynb yaml toml txt pdf pkl"
 
@@ -343,7 +346,9 @@ def check_rules(
     for rule in rules:
         if rule.action == "allow":
             continue
-        name, kind, values, _ = rule.pattern
+        name, kind, values, other_paths = rule.pattern
+        if any(os.path.lexists(os.path.join(project, path)) for path in other_paths):
+            continue
         if not kind and name.lower().startswith("mcp"):
             _check_server(rule, tools, servers)
         elif not kind:
@@ -427,18 +432,20 @@ def _check_path(rule: Rule, pattern: str, project: str, variables: Collection[st
         return
     if pattern.startswith("!"):
         raise _mistake(rule, "A path cannot be negated with !. Name the paths to protect.")
-    fits_nothing = re.search(r"\w/\.[*+]", pattern) and not glob.glob(pattern, root_dir=project)
-    if fits_nothing or re.search(r"^\^|\.\*/?\.\w|\$$", pattern):
+    if re.search(r"^\^|\$$", pattern):
         raise _mistake(rule, _NO_REGEX)
+    if re.search(r"\w/\.[*+]", pattern) and not glob.glob(pattern, root_dir=project):
+        raise _mistake(rule, f"{_NO_REGEX} For hidden files that are yet to come, write .?*.")
     if re.search(r"(^|/)(%|\.\.\.)(/|$)|\s#\s", pattern):
         raise _mistake(rule, "A path is a glob, such as data/**/*.csv, and takes no comment.")
     if re.match(r"\$\{?\w|%\w+%|<\w+>", pattern):
         raise _mistake(rule, "Variables are not filled in. Start at the project's root or ~/.")
     if pattern.lower() in _MEANT_AS_ALL.split():
-        raise _mistake(rule, f"For every file, write ** in place of {pattern}.")
+        raise _mistake(rule, f"For every file write **, and for a folder {pattern}/.")
     if pattern in variables and rule.pattern.tool != "read":
-        advice = f"For the variable write python(var:{pattern}), and for a path ./{pattern}."
-        raise _mistake(rule, advice)
+        _doubt(rule, f"For the variable write python(var:{pattern}), and for a path {pattern}/.")
+    elif re.match(r"\.\*/?\.(?!sw)\w", pattern):
+        _doubt(rule, _NO_REGEX)
     _check_folders(rule, pattern, project)
     _check_inner_folder(rule, pattern, project)
     _check_suffix(rule, pattern)
@@ -469,20 +476,21 @@ def _check_folders(rule: Rule, pattern: str, project: str) -> None:
 
 def _check_missing(rule: Rule, pattern: str, folder: str, part: str, project: str) -> None:
     """Say what a path may stand for, whose `part` is not in `folder`."""
-    is_folder = f"{part}/" in pattern
-    if near := _nearly(part, listing(folder)):
+    names, fixed = listing(folder), _split_at_wildcard(pattern)[0].rstrip("/")
+    with_suffix = (f"{part}.{suffix}" for suffix in _DATA_SUFFIXES.split())
+    near = _nearly(part, names) or next((name for name in with_suffix if name in names), None)
+    if near:
         advice = f"There is no {part} in {folder}. Did you mean {near}?"
-        if is_folder and os.path.isdir(os.path.join(folder, near)) and near[0] != ".":
-            raise _mistake(rule, f"{advice} {_IF_RIGHT}")
+        below = f"/{fixed}/".partition(f"/{part}/")[2]
+        corrected = os.path.join(folder, near, below).rstrip("/\\")
+        if "/" in fixed and part[0] != "." and os.path.lexists(corrected):
+            raise _mistake(rule, f"{advice} If the rule is right, write {part}* in it.")
         _misspelt(rule, part, near, advice)
-    elif " " in part and listing(folder).issuperset(part.split()):
+    elif " " in part and names.issuperset(part.split()):
         raise _mistake(rule, "Put commas between paths.")
-    elif folder == project and part == os.path.basename(project) and is_folder:
-        raise _mistake(rule, f"A path starts inside the project, so leave out {part}/. {_IF_RIGHT}")
-    elif folder == project and "/" in pattern.rstrip("/"):
-        for deeper in glob.glob(f"*/{glob.escape(part)}/", root_dir=project)[:1]:
-            advice = f"A path starts at the project's root. Did you mean {_slashed(deeper)}?"
-            raise _mistake(rule, f"{advice} {_IF_RIGHT}")
+    elif folder == project and part == os.path.basename(project) and "/" in fixed:
+        advice = f"A path starts inside the project, so leave out {part}/."
+        raise _mistake(rule, f"{advice} If the rule is right, write {part}* in it.")
 
 
 def _check_inner_folder(rule: Rule, pattern: str, project: str) -> None:
@@ -496,7 +504,8 @@ def _check_inner_folder(rule: Rule, pattern: str, project: str) -> None:
 
 def _misspelt(rule: Rule, name: str, near: str, advice: str) -> None:
     """Refuse a name that has the very letters of a known one, and warn of one that is alike."""
-    if sorted(name.lower().replace("_", "")) == sorted(near.lower().replace("_", "")):
+    letters = [sorted(re.sub(r"(?<=.)_(?=.)", "", one.lower())) for one in (name, near)]
+    if letters[0] == letters[1]:
         raise _mistake(rule, f"{advice} If the rule is right, write {name}* in it.")
     _doubt(rule, advice)
 
@@ -518,13 +527,14 @@ def _check_function(rule: Rule, name: str, variables: Collection[str]) -> None:
     owner, _, last = name.rpartition(".")
     if name in sys.modules or name in sys.stdlib_module_names or name in variables:
         return
-    if type(module := sys.modules.get(owner)) is ModuleType:
-        known = set(vars(module))
-    else:
-        known = {one.rpartition(".")[2] for one in (*table("functions"), *table("methods"))}
+    listed = {one.rpartition(".")[2] for one in (*table("functions"), *table("methods"))}
+    module = sys.modules.get(owner)
+    known = set(dir(module)) if type(module) is ModuleType else listed
     if name not in (*known, *_OUR_NAMES.split()) and name in table("commands"):
         _doubt(rule, f"For the command, write python(sh:{name}).")
         return
+    if owner in sys.modules and last not in known and last in listed:
+        raise _mistake(rule, f"{owner} has no {last}. Write python(fn:{last}).")
     near = nearest(last, known, cutoff=0.82) if "*" not in last else None
     if near and near.lower() != last.lower() and "*" not in near:
         _misspelt(rule, last, near, f"Did you mean {name.removesuffix(last)}{near}?")

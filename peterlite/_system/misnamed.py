@@ -17,6 +17,7 @@ _OWN = ("settings.toml", "mcp.json", "skills", "agents", "prompts", "extensions"
 # Names that people bring from other programs, and ours for the same thing.
 _SYNONYMS = {"config": "settings.toml", "permissions": "settings.toml", "commands": "prompts"}
 _SYNONYMS |= {"peterlite": "settings.toml", "policy": "settings.toml", "mcpservers": "mcp.json"}
+_SYNONYMS |= {"rules": "settings.toml"}
 _SETTINGS_SUFFIX = r"(\.local)?(\.(toml|jsonc?|ya?ml|ini|cfg|txt))+"
 _SUFFIXES = {
     "": "",
@@ -36,6 +37,8 @@ _EXPECTED = {
 # In the project: what is not read where it is, and its right place.
 _MISPLACED = {
     f"{places.FOLDER}/AGENTS.md": "AGENTS.md",
+    f"{places.FOLDER}/agents.md": "AGENTS.md",
+    f"{places.FOLDER}/CLAUDE.md": "CLAUDE.md",
     ".agents/AGENTS.md": "AGENTS.md",
     ".agent/skills": ".agents/skills",
     ".claude/CLAUDE.md": "CLAUDE.md",
@@ -130,6 +133,14 @@ def check_places(root: Path) -> None:
         with contextlib.suppress(OSError):
             if re.search(rb"(?m)^\[tool\.peterlite\b", (root / "pyproject.toml").read_bytes()):
                 warn_once(f"[tool.peterlite] is not read. Move it to {root / places.SETTINGS}.")
+    if ".claude" in present and not os.path.exists(root / places.SETTINGS):
+        with contextlib.suppress(OSError):
+            theirs = root / ".claude/settings.json"
+            if re.search(rb'"deny"\s*:\s*\[\s*"', files.read_regular(theirs)):
+                warn_once(
+                    f"The deny rules in {theirs} do not hold here. Copy those that should to "
+                    f"{root / places.SETTINGS}, which `python -m peterlite init` makes."
+                )
     for wrong, right in _MISPLACED.items():
         is_there = wrong.partition("/")[0] in present and os.path.exists(root / wrong)
         if is_there and not os.path.samefile(root, places.home()):

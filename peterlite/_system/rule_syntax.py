@@ -85,11 +85,15 @@ def _split_rule(text: str) -> Parts:
     raise UsageError(unknown("tool to put (...) after", name, ("python", *FILE_TOOLS, "tool")))
 
 
-def in_project(text: str, paths: tuple[str, ...]) -> tuple[str, ...]:
-    """Return a rule's paths as Claude Code reads them: `Edit(/a)` starts at the project."""
-    if unquoted(text)[:1].islower():
-        return ()
-    return tuple(f".{path}" for path in paths if path.startswith("/") and f"/{path}" not in text)
+def other_paths(text: str, paths: tuple[str, ...]) -> tuple[str, ...]:
+    """Return what else a rule's paths may mean."""
+    found = []
+    typed = unquoted(text).partition("(")[2].removesuffix(")").strip()
+    if re.search(r"[,;]|\\ ", typed):  # one name with a comma, or as a terminal writes a space
+        found.append(typed.replace("\\ ", " ").replace("\\", "/"))
+    if not unquoted(text)[:1].islower():  # to Claude Code, `Edit(/a)` starts at the project
+        found += (f".{path}" for path in paths if path.startswith("/") and f"/{path}" not in text)
+    return tuple(found)
 
 
 def rule_meant_by(name: str) -> str | None:

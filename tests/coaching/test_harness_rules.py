@@ -259,6 +259,5 @@ def test_a_never_rule_that_would_protect_nothing_is_named():
     Path("data/source").mkdir(parents=True)
     with pytest.raises(ConfigError, match="Did you mean write"):
         run("wirte")
-    for rule in ("write(data/suorce/**)", "write(source/**)"):
-        with pytest.raises(ConfigError, match=r"Did you mean (data.)?source"):
-            run(rule)
+    with pytest.raises(ConfigError, match="Did you mean source"):
+        run("write(data/suorce/**)")

@@ -302,6 +302,13 @@ def test_a_path_rule_works_as_people_type_it(rule):
     assert fate(call("read", path="data/raw/a.csv"), "auto") == "runs"
 
 
+def test_a_folder_that_is_not_at_the_root_is_covered_one_level_down():
+    permissions(deny="write(raw/**)")
+    assert fate(OVERWRITE, "auto") == "refused"
+    os.mkdir("raw")
+    assert fate(OVERWRITE, "auto") == "runs"
+
+
 def test_an_absolute_path_works_in_both_spellings():
     for rule in (f"Write({os.getcwd()}/data/**)", f"Edit(/{os.getcwd()}/data/**)"):
         permissions(deny=rule)
@@ -316,6 +323,8 @@ def test_an_absolute_path_works_in_both_spellings():
         ("Bash(touch:*)", "peter.sh('touch f')"),
         ("sh(touch *)", "import os; os.system('touch f')"),
         ("python(sh:'touch f')", "peter.sh('touch f')"),
+        ("Bash(/bin/touch *)", "peter.sh('touch f')"),
+        ("Bash(^touch)", "peter.sh('touch f')"),
         ("python(sh:rm, touch)", "peter.sh('touch f')"),
         ('python(sh:echo "a b")', "peter.sh('echo \"a b\"')"),
         ("Python(SQL:Select)", "peter.sql('select 1', t=[{'a': 1}])"),
@@ -328,6 +337,8 @@ def test_an_absolute_path_works_in_both_spellings():
         ("write(data/raw/**)", "peter.sh('find . -name \"*.csv\" -delete')"),
         ("write(data/raw/**)", "peter.sh('rm data/*/a.csv')"),
         ("write(*.csv)", "peter.sh('rm -r data')"),
+        ("read(data/raw/a.csv)", "peter.sh('cp -r data copy')"),
+        ("read(data/raw/a.csv)", "peter.sh('tar cf b.tar -C data raw')"),
         ("read(data/raw/**)", "peter.sh('grep -r 1 .')"),
         ("read(data/raw/**)", "peter.sh('ls data/*/* | xargs cat')"),
     ],
@@ -490,6 +501,15 @@ def test_a_rule_on_sql_covers_what_sqlalchemy_sends(code):
         s = act(code, workspace=workspace, mode="yolo")
         session.rollback()
         assert "deny rule" in s.changes.denied[0] and session.query(Order.n).all() == [(1,)]
+
+
+@pytest.mark.parametrize(
+    ("typed", "name"), [("data/Sales, 2024.csv", "Sales, 2024.csv"), (r"data/My\ Pay", "My Pay")]
+)
+def test_a_name_with_a_comma_or_an_escaped_space_is_covered(typed, name):
+    Path("data", name).write_text("1")
+    permissions(deny=f"read({typed})")
+    assert act(call("read", path=f"data/{name}")).changes.denied
 
 
 def test_a_kind_of_sql_is_no_verb():

@@ -33,7 +33,7 @@ MINE = tool(lambda: 1, name="send_mail")
         ("write(dta/raw/**)", "Did you mean data"),
         ("write(data/row/**)", "Did you mean raw"),
         ("write(**/rwa/**)", "Did you mean raw"),
-        ("write(all)", "write ** in place of all"),
+        ("write(all)", "For every file write **"),
         ("write($DATA/raw)", "Variables"),
         (r"write(^data/.*)", "regular expression"),
         ("python(fn:to_cvs)", "Did you mean to_csv"),
@@ -42,9 +42,9 @@ MINE = tool(lambda: 1, name="send_mail")
         ("write(*.cvs)", "Did you mean *.csv"),
         ("write(csv)", "write *.csv"),
         ("write(data/raw # keep)", "no comment"),
-        ("write(raw/**)", "Did you mean data/raw/?"),
         ("write(data/raw/.*)", "regular expression"),
-        ("write(sales)", "python(var:sales)"),
+        ("read(data/raw/a)", "Did you mean a.csv?"),
+        ("python(fn:os.rmtree)", "Write python(fn:rmtree)."),
         ("python(fn:tocsv)", "Did you mean to_csv"),
     ],
 )
@@ -61,6 +61,8 @@ def test_a_rule_that_would_protect_nothing_stops_the_run(rule, spelling):
     [
         ("rm", r"python\(sh:rm\)"),
         ("python(fn:os.remov)", "Did you mean os.remove"),
+        ("write(sales)", r"python\(var:sales\)"),
+        ("write(dat/**)", "Did you mean data"),
         ("python(var:saless)", "Did you mean sales"),
         ("python(fn:rm)", r"python\(sh:rm\)"),
         ("python(sh:push)", "Did you mean git push"),
@@ -78,6 +80,7 @@ def test_sound_rules_pass_without_a_word():
     permissions(deny=[*names, "write(later/**)", "read(.env*)", "python(fn:my_upload)"])
     permissions(deny=["python(fn:subprocess)", "python(sh:kubectl *)", "write(*.csv,*.xls)"])
     permissions(deny=["Bash(pnpm:*)", "Bash(hg:*)", "Read(~/data/**)", "python(var:y_test)"])
+    permissions(deny=["Edit(docker-compose.*.yml)", "Read(.env.*.local)", "Read(.*.swp)"])
     assert act(tools=[MINE], workspace={"test": 1}).text == "Done."
 
 

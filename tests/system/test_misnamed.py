@@ -12,6 +12,7 @@ from peterlite._agent.discovery import agent_definition
 from peterlite._agent.skills import available
 from peterlite._agent.templates import templates
 from peterlite._features.mcp.config import configured
+from peterlite._system import misnamed
 
 SKILL = "---\ndescription: Zebras\n---\nBody\n"
 SERVER = {"command": "true"}
@@ -32,6 +33,8 @@ def write(name, text=SKILL):
         ("Claude.md", "CLAUDE.md"),
         (".claude/CLAUDE.md", "Move .*CLAUDE.md"),
         (".peterlite/AGENTS.md", "Move .*AGENTS.md"),
+        (".peterlite/CLAUDE.md", "Move .*CLAUDE.md"),
+        (".peterlite/rules.toml", "settings.toml"),
         (".peterlite/setting.toml", "settings.toml"),
         (".peterlite/settings.json", "settings.toml"),
         (".peterlite/config.toml", "settings.toml"),
@@ -149,4 +152,13 @@ def test_a_misspelt_variable_is_named_once(monkeypatch, name, right):
     monkeypatch.setenv(name, "x")
     with pytest.warns(PeterWarning, match=f"{name} is not read. Did you mean PETERLITE_{right}"):
         act()
+    assert act().text == "Done."
+
+
+def test_claude_codes_deny_rules_are_named_until_the_project_has_settings():
+    write(".claude/settings.json", json.dumps({"permissions": {"deny": ["Read(data/**)"]}}))
+    with pytest.warns(PeterWarning, match="deny rules in .* do not hold here"):
+        act()
+    misnamed.said.clear()
+    write(".peterlite/settings.toml", "")
     assert act().text == "Done."
