@@ -278,10 +278,16 @@ def _readings(pattern: str, project: str) -> list[str]:
     if pattern.startswith("/") and not os.path.exists("/" + pattern.split("/")[1]):
         found.append(f".{pattern}")  # as in .gitignore
     top = re.match(r"(\w[\w .-]*)/.", pattern)
-    if top and not os.path.lexists(os.path.join(project, top[1])):
+    if top and _was_absent(os.path.join(project, top[1])):
         found.append(f"*/{pattern}")  # raw/** for data/raw/**
     found += [f"./{one}" for one in found if "/" not in one.rstrip("/")]
     return [_anywhere(one) for one in dict.fromkeys(found)]
+
+
+@functools.cache
+def _was_absent(path: str) -> bool:
+    """Tell whether a path was absent when first looked for. Making it must loosen no rule."""
+    return not os.path.lexists(path)
 
 
 def _anywhere(pattern: str) -> str:
@@ -428,11 +434,12 @@ def _check_variable(rule: Rule, name: str, variables: Collection[str]) -> None:
 
 
 def _check_path(rule: Rule, pattern: str, project: str, variables: Collection[str]) -> None:
+    _readings(pattern, project)  # settles them, before any code has run
     if os.path.lexists(os.path.join(project, pattern)):
         return
     if pattern.startswith("!"):
         raise _mistake(rule, "A path cannot be negated with !. Name the paths to protect.")
-    if re.search(r"^\^|\$$", pattern):
+    if re.search(rf"^\^|\$$|(^|/)\.\*/?\.({_DATA_SUFFIXES.replace(' ', '|')})$", pattern):
         raise _mistake(rule, _NO_REGEX)
     if re.search(r"\w/\.[*+]", pattern) and not glob.glob(pattern, root_dir=project):
         raise _mistake(rule, f"{_NO_REGEX} For hidden files that are yet to come, write .?*.")
@@ -444,8 +451,6 @@ def _check_path(rule: Rule, pattern: str, project: str, variables: Collection[st
         raise _mistake(rule, f"For every file write **, and for a folder {pattern}/.")
     if pattern in variables and rule.pattern.tool != "read":
         _doubt(rule, f"For the variable write python(var:{pattern}), and for a path {pattern}/.")
-    elif re.match(r"\.\*/?\.(?!sw)\w", pattern):
-        _doubt(rule, _NO_REGEX)
     _check_folders(rule, pattern, project)
     _check_inner_folder(rule, pattern, project)
     _check_suffix(rule, pattern)
@@ -483,7 +488,10 @@ def _check_missing(rule: Rule, pattern: str, folder: str, part: str, project: st
         advice = f"There is no {part} in {folder}. Did you mean {near}?"
         below = f"/{fixed}/".partition(f"/{part}/")[2]
         corrected = os.path.join(folder, near, below).rstrip("/\\")
-        if "/" in fixed and part[0] != "." and os.path.lexists(corrected):
+        is_same_kind = bool(below) or os.path.isdir(corrected)
+        lacks_suffix = pattern.endswith(part) and near.startswith(f"{part}.")
+        is_sure = (is_same_kind or lacks_suffix) and os.path.lexists(corrected)
+        if is_sure and "/" in fixed and part[0] != ".":
             raise _mistake(rule, f"{advice} If the rule is right, write {part}* in it.")
         _misspelt(rule, part, near, advice)
     elif " " in part and names.issuperset(part.split()):
@@ -533,7 +541,7 @@ def _check_function(rule: Rule, name: str, variables: Collection[str]) -> None:
     if name not in (*known, *_OUR_NAMES.split()) and name in table("commands"):
         _doubt(rule, f"For the command, write python(sh:{name}).")
         return
-    if owner in sys.modules and last not in known and last in listed:
+    if owner in sys.modules and last in listed - known and name not in table("functions"):
         raise _mistake(rule, f"{owner} has no {last}. Write python(fn:{last}).")
     near = nearest(last, known, cutoff=0.82) if "*" not in last else None
     if near and near.lower() != last.lower() and "*" not in near:

@@ -134,13 +134,13 @@ def check_places(root: Path) -> None:
             if re.search(rb"(?m)^\[tool\.peterlite\b", (root / "pyproject.toml").read_bytes()):
                 warn_once(f"[tool.peterlite] is not read. Move it to {root / places.SETTINGS}.")
     if ".claude" in present and not os.path.exists(root / places.SETTINGS):
-        with contextlib.suppress(OSError):
-            theirs = root / ".claude/settings.json"
-            if re.search(rb'"deny"\s*:\s*\[\s*"', files.read_regular(theirs)):
-                warn_once(
-                    f"The deny rules in {theirs} do not hold here. Copy those that should to "
-                    f"{root / places.SETTINGS}, which `python -m peterlite init` makes."
-                )
+        for theirs in (root / ".claude").glob("settings*.json"):
+            with contextlib.suppress(OSError):
+                if re.search(rb'"deny"\s*:\s*\[\s*"', files.read_regular(theirs)):
+                    warn_once(
+                        f"The deny rules in {theirs} do not hold here. Copy those that should to "
+                        f"{root / places.SETTINGS}, which `python -m peterlite init` makes."
+                    )
     for wrong, right in _MISPLACED.items():
         is_there = wrong.partition("/")[0] in present and os.path.exists(root / wrong)
         if is_there and not os.path.samefile(root, places.home()):

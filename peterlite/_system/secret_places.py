@@ -333,8 +333,6 @@ def _named(text: str, lines: str, lower: str) -> Iterator[SecretSpan]:
         label = _Label(before, name, joined["quote"] or "", joined["joint"])
         values = _values(text, lines, position, label) if _takes_value(label) else []
         in_column = len(values) > 1 and not re.search(r"(?i)auth|cred", name)
-        if label.quote and name.endswith("_key") and not always_holds_secret(name):  # of records
-            in_column |= text.count(name, max(end - _LOOKED_BACK, 0), end + _LOOKED_BACK) > 2
         for start, stop in values:
             if _is_secret_here(label, text[start:stop], in_column=in_column):
                 is_json_number = label.quote == '"' and start == joined.end()
@@ -343,10 +341,14 @@ def _named(text: str, lines: str, lower: str) -> Iterator[SecretSpan]:
 
 
 def _is_secret_here(label: _Label, value: str, *, in_column: bool) -> bool:
-    """Whether to hide a value. After a user's name or a host, a word under `pass` is no grade."""
+    """Whether to hide a value, given what stands around its name."""
+    # After a user's name or a host, a word under `pass` is no grade.
     is_word = value.isalpha() and value.lower() not in ("yes", "no", "ok", "passed", "failed")
     if label.name.lower() == "pass" and is_word and _LOGIN_BEFORE.search(label.before):
         return is_secret("password", value)
+    # In a record it would be the key of a row.
+    if label.starts_line and label.name.endswith("_key") and re.fullmatch(r"[\da-f]{32,}", value):
+        return True
     return is_secret(label.name, value, in_column=in_column)
 
 

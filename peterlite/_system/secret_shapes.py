@@ -39,14 +39,10 @@ _COUNT_OR_ROW_KEY = re.compile(
     r"(?:(?:account|client|service|subscription|consumer|app|master|license)_key|tokens"
     r"|(?:reset|changed?|forgot|forgotten|failed|wrong|invalid|expired|weak)_passwords?)$"
 )
-_ROW_KEY = re.compile(
-    r"(?:row|hash|record|surrogate|business|natural|unique|join|dedupe?|object|idempotency|lookup"
-    r"|order|customer|user|product|item|event|entity|group)_key$"
-)
 _NO_VALUE = re.compile(
     r"(?i:none|null|nil|nan|nat|n/a|<na>|true|false|undefined)|[\W_]*|[xX]{3,}"
     r"|\$\{.*\}|\$\(.*\)|\$[A-Z_]+|\{\{.*\}\}|<[\w .-]*>|%s|%\(\w+\)s|%[A-Z_]+%"
-    r"|\{(?:[A-Za-z.]*\d*|[a-zA-Z\d.]*_[\w.]*)\}"  # a template's field, not ODBC's quotes
+    r"|\{(?!(?=.*[A-Z])(?=.*[a-z])(?=.*\d))[\w.]*\}"  # a template's field, not ODBC's quotes
     r"|(?:~|\.\.?)?(?:/[a-z_.-]+){2,}/?"  # where a key is kept, not the key
 )
 _WORD_OR_NUMBER = re.compile(
@@ -108,14 +104,14 @@ def is_secret(name: str, value: str, *, in_column: bool = False) -> bool:
         return True
     # Hashes and UUIDs serve as the keys of rows.
     is_row_key = name.lower().endswith("key") and re.fullmatch(r"[\da-f-]+|[\dA-F-]+", value)
-    if is_row_key and (in_column or "-" in value or _ROW_KEY.search(name)):
+    if is_row_key and (in_column or "-" in value or (name.islower() and name != "key")):
         return False
     return is_random(value) and not re.search(r"/.*\.[a-z]{2,7}$", value[-100:])  # an object's path
 
 
 def _is_ordinary(name: str, value: str, in_column: bool) -> bool:
     """Tell whether this is data under a name that has a second meaning, as `AccountKey` has."""
-    if name.lower() in ("pw", "pwd") and in_column:  # petal width; person with a disability
+    if name.lower() in ("pw", "pwd", "psw") and in_column:  # such as petal width, or a weight
         return bool(re.fullmatch(r"(?i)-?\d*\.\d+|\d\d?|yes|no|[yn]", value))
     if in_column and value.lower() in ("yes", "no"):  # as under reuse_password
         return True
@@ -184,12 +180,11 @@ _OTHER_LOGINS = [
         r"curl (?:[^\n]|\\\r*\n){0,200}?(?:-u|--user) [\"']?[^\s:]{1,100}:([^\s\"']+)",
         r"mysql(?:dump|admin)? (?:[^\n|;&]{0,200}? )?-p" + _ARGUMENT,
         r"sshpass -p ?" + _ARGUMENT,
-        r"(?:(?:docker login|mongosh) (?:[^\n|;&]{0,200}? )?-p|redis-cli [^\n|;&]{0,200}?-a) "
+        r"(?:(?:docker login|mongosh) (?:[^\n|;&]{0,200}? )?-p|redis-cli (?:[^\n|;&]{0,200}? )?-a) "
         + _ARGUMENT,
         r"(?:sqlcmd|bcp) [^\n|;&]{0,200}?-P ?" + _ARGUMENT,
         r"""(?:Basic|Digest|Ntlm)Auth\([^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']""",
-        r"""\.login\((?:["'][^,()\n]{1,100}|[\w.]{1,60}(?=, ?["'][^"'\n]{0,60}\d))"""
-        r""", ?["']([^"'\n]{1,200})["']""",
+        r"""\.login\((?!request,)[^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']""",
         r"""(?:[Oo]racle(?:db)?\.connect\(["']|sqlplus )\w{1,100}/([^\s@"']{1,200})@""",
         r"(?:IDENTIFIED BY|identified by|PASSWORD|with password) '([^'\n]{1,200})'",
         r":([^\s:/\"']{1,200})@(?:tcp[46]?|unix)\(",  # Go's, for MySQL

@@ -129,12 +129,13 @@ def notice(name: str, value: str) -> None:
 
 def notice_file(path: str) -> None:
     """Hide what a file holds, if it is one word and the file is named like a secret."""
-    name = os.path.splitext(os.path.basename(path))[0]
+    name = os.path.basename(path).removesuffix(".txt")
     if secret_shapes.name_kind(name) and os.path.isfile(path):
         with contextlib.suppress(OSError, UnicodeError), open(path, encoding="utf-8-sig") as file:
-            words = file.read(_LONGEST_FILE).split()
-            if len(words) == 1:
-                notice(name, words[0])
+            word = file.read(_LONGEST_FILE).strip()
+            is_likely = secret_shapes.always_holds_secret(name) or secret_shapes.is_random(word)
+            if is_likely and not re.search(r'[\s,{"]', word):
+                notice(name, word)
 
 
 def notice_cells(name: str, cells: Iterable[str], text: str) -> None:

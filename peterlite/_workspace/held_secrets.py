@@ -13,6 +13,7 @@ import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import date, timedelta
 from itertools import dropwhile, islice
 from pathlib import Path
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -38,6 +39,7 @@ _NOT_DATA = (".git", ".venv", "node_modules", "site-packages")
 _START = 4  # characters, by which the cells of a long column are sifted
 # A password of letters alone, as in postgres://postgres:postgres@, is hidden only in its address.
 _LOGIN = re.compile(r"[\w+:]{1,40}://[^\s/:@]*:(?![A-Za-z]+@)([^\s/]{1,200})@")
+_LEAVES = (str, bytes, int, float, type(None), date, timedelta)
 _DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat")
 _SQLITE = (".db", ".db3", ".sqlite", ".sqlite3")
 
@@ -173,6 +175,8 @@ class HeldSecrets:
                     named[obj.engine.url.database or ""] = "sqlite3"
                 elif database_of(connection := _connection_of(obj)):
                     self._search_database(connection, id(connection), text)
+        for path in opened:
+            secrets.notice_file(path)
         for path, library in (named | opened).items():
             if (library or path.lower().endswith(_DELIMITED)) and os.path.isfile(path):
                 with contextlib.suppress(Exception):  # it may be of another format, or locked
@@ -287,7 +291,20 @@ def _columns_in_object(obj: Any) -> list[_SecretColumn]:
     """Find the secret columns of a table and its index, or of a list of records or rows."""
     levels = tables.index_levels(obj, _is_suspect)
     in_index = [one for level in levels for one in _columns_in_value(level.name, level.to_numpy())]
-    return [*in_index, *_columns_in_cells(obj), *_settings_in(obj)]
+    return [*in_index, *_columns_in_cells(obj), *_settings_in(obj), *_fields_in(obj)]
+
+
+def _fields_in(obj: Any) -> Iterator[_SecretColumn]:
+    """Find the secrets in a named tuple or a short Series, which may be one row of a table."""
+    fields: Iterable[tuple[Any, Any]] = ()
+    if isinstance(obj, tuple) and hasattr(obj, "_fields"):
+        fields = zip(obj._fields, obj, strict=True)
+    elif is_a(obj, "pandas", "Series") and len(obj) <= _SEARCHED:
+        fields = ((name, obj.iloc[at]) for at, name in enumerate(obj.index) if _is_suspect(name))
+    for name, value in fields:
+        is_text = isinstance(value, str) and secrets.is_distinctive(value)
+        if is_text and is_secret(name, value, in_column=True):
+            yield _SecretColumn(name, [value])
 
 
 def _settings_in(obj: Any) -> Iterator[_SecretColumn]:
@@ -381,10 +398,14 @@ def _within_reach_of(command: Any, folder: str) -> dict[str, str]:
 
 
 def _files_below(top: str) -> Iterator[str]:
-    """Yield the delimited files in a folder, apart from those of tools and installed packages."""
+    """Yield the files to search in a folder, apart from those of tools and installed packages."""
     for parent, folders, names in islice(os.walk(top), _FOLDERS):
         folders[:] = [name for name in folders if name not in _NOT_DATA]
-        yield from (os.path.join(parent, n) for n in names if n.lower().endswith(_DELIMITED))
+        yield from (os.path.join(parent, n) for n in names if _may_hold_secrets(n))
+
+
+def _may_hold_secrets(name: str) -> bool:
+    return name.lower().endswith(_DELIMITED) or bool(name_kind(name))
 
 
 def _connection_of(obj: Any) -> Any:
@@ -422,12 +443,10 @@ def _members(obj: Any) -> Iterator[tuple[Any, Any]]:
             yield name, cell.cell_contents
     elif is_a(obj, "configparser", "RawConfigParser"):
         yield from ((name, dict(obj.items(name, raw=True))) for name in obj)
-    elif is_a(obj, "sqlalchemy", "Row") or (isinstance(obj, tuple) and hasattr(obj, "_asdict")):
+    elif is_a(obj, "sqlalchemy", "Row"):
         yield from obj._asdict().items()
     elif isinstance(obj, SimpleNamespace) or is_a(obj, "argparse", "Namespace"):
         yield from vars(obj).items()
-    elif is_a(obj, "pandas", "Series"):
-        yield from obj.iloc[:_SEARCHED].items() if obj.index.dtype.kind == "O" else ()
     elif isinstance(obj, ModuleType | type):
         yield from _constants(obj)
     elif not (callable(obj) or is_library(module_of(type(obj)))):
@@ -438,9 +457,11 @@ def _constants(owner: ModuleType | type) -> Iterator[tuple[str, str]]:
     """Yield the strings that a module or a class of the user's defines."""
     for one in owner.__mro__ if isinstance(owner, type) else [owner]:
         if not is_library(module_of(one) if isinstance(one, type) else vars(one).get("__name__")):
-            yield from (item for item in list(vars(one).items()) if type(item[1]) is str)
+            for name, value in list(vars(one).items()):
+                if type(value) is str and not re.fullmatch(r"[A-Za-z_]*|\[\w+\]", value):  # a label
+                    yield name, value
 
 
 def _parts(obj: Any) -> list[Any]:
     parts = obj[:_SEARCHED] if isinstance(obj, list | tuple) else (v for _, v in _members(obj))
-    return [part for part in parts if not isinstance(part, str | bytes | int | float | None)]
+    return [part for part in parts if not isinstance(part, _LEAVES)]

@@ -306,7 +306,7 @@ def test_a_folder_that_is_not_at_the_root_is_covered_one_level_down():
     permissions(deny="write(raw/**)")
     assert fate(OVERWRITE, "auto") == "refused"
     os.mkdir("raw")
-    assert fate(OVERWRITE, "auto") == "runs"
+    assert fate(OVERWRITE, "auto") == "refused"
 
 
 def test_an_absolute_path_works_in_both_spellings():

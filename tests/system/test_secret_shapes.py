@@ -1,5 +1,6 @@
 """Secrets that nobody declared are hidden by their shape and place, and other text stays whole."""
 
+import datetime
 import io
 import json
 import random
@@ -882,9 +883,10 @@ def test_passwords_in_sentences_tables_sections_and_calls(place):
         "Password: 3 tickets\nBilling: 2 tickets",
         """{"Victoria's Secret": 12034.5, 'Gap': 9000.0}""",
         str([{"trip_key": f"{n}d41d8cd98f00b204e9800998ecf842e"} for n in range(3)]),
-        "row_key = 'd41d8cd98f00b204e9800998ecf8427e'",
+        "{'patient_key': 'd41d8cd98f00b204e9800998ecf8427e'}",
+        "id,psw\n1,0.53\n2,1.2\n",
         "Uid={user};Pwd={db2_password};",
-        'page.login(user, "dashboard"); tokens = {"model": "gpt-4o-mini", "n": 3}',
+        'auth.login(request, "shop.Backend"); tokens = {"model": "gpt-4o-mini", "n": 3}',
         """sql = "INSERT INTO u (name, password) VALUES ('" + name + "', '" + pw + "')\"""",
         "student: ann\npass: merit",
         "AccountKey,n\nACC-2020-000001,4\n",
@@ -907,7 +909,7 @@ def test_rows_counts_and_sentences_about_secrets_stay_whole(text):
         ('connect(\n    host, password = "{}", port = 1)', MIXED),
         ("{{'port': 5432, 'password': {}}}", "4839"),
         ("{{'id': 1, 'api_key': {}}}", "8837261549201837"),
-        ("Server=db;Uid=ann;Pwd={};", "{Gq1tLmVx9}"),
+        ("Server=db;Uid=ann;Pwd={};", "{Summer2024}"),
         ("fred_key = '{}'", "d41d8cd98f00b204e9800998ecf8427e"),
         ("{{'password': {}}}", "1234"),
         ("{{'user': 'ann', 'port': 1, 'password': {}}}", "1234"),
@@ -974,3 +976,35 @@ def test_a_file_that_is_named_for_the_one_secret_in_it(name, in_code):
     peter("Look.", model=model)
     told = model.requests[-1].messages[-1].text
     assert "[secret:" in told and MIXED not in told
+
+
+@pytest.mark.parametrize("code", ["peter.grep('r0')", "peter.sh('grep -r r0 .')"])
+@pytest.mark.posix_only("It runs grep.")
+def test_a_search_hides_a_file_that_is_named_for_its_secret(code):
+    Path("db_password").write_text(f"{MIXED}\n")
+    model = FakeModel([py(code), "Done."])
+    peter("Look.", model=model)
+    told = model.requests[-1].messages[-1].text
+    assert "[secret:" in told and MIXED not in told
+
+
+def test_rows_labels_and_small_files_with_telling_names_stay_whole():
+    pd = pytest.importorskip("pandas")
+    df = pd.DataFrame({"AccountKey": ["ACC-001"], "token": ["covid19"]})
+    Path("second_pass.txt").write_text('{"rows":120}')
+    columns = type("Columns", (), {"ACCOUNT_KEY": "account_id"})
+    workspace = {"row": df.iloc[0], "last": next(df.itertuples()), "columns": columns}
+    code = "print(*row, *last[1:], columns.ACCOUNT_KEY, open('second_pass.txt').read())"
+    model = FakeModel([py(code), "Done."])
+    peter("Look.", model=model, workspace=workspace, mode="auto")
+    told = model.requests[-1].messages[-1].text
+    assert told == 'ACC-001 covid19 ACC-001 covid19 account_id {"rows":120}'
+
+
+def test_many_dates_do_not_end_the_search_for_secrets():
+    days = [datetime.date.min + datetime.timedelta(n) for n in range(300)]
+    for order in (1, -1):
+        workspace = dict([("days", days), ("config", {"password": f"{MIXED}{order}"})][::order])
+        model = FakeModel([py("print(len(days), config['password'])"), "Done."])
+        peter("Look.", model=model, workspace=workspace)
+        assert model.requests[-1].messages[-1].text == "300 [secret:password]"

@@ -37,6 +37,7 @@ _LONGEST_PATH, _LONGEST_SCRIPT = 1000, 2**17
 _SCRIPTS = (".py", ".sh", ".r", ".js", ".pl", ".rb", ".sql", ".ps1", ".bat")
 _IGNORED = frozenset({FOLDER, "__pycache__", ".ipynb_checkpoints"})
 _UNENTERED = frozenset({".git", ".hg", "node_modules"})
+_LEAVE_CONTENT = ("mkdir", "rmdir", "touch", "chmod", "chown", "chgrp")  # of a folder
 _UNSCANNED = "what was in it was not saved"
 _TOO_LATE = "it was changed by native code or another process before a copy was taken"
 _MAY_WRITE_FILES = re.compile(r"(?i)\b(?:copy|export|attach)\b")
@@ -91,8 +92,8 @@ def native_targets(kind: str, target: Any) -> list[str] | None:
 
 def _changes_content(effect: Effect) -> bool:
     """Tell whether an effect changes a known path. To make a folder that exists does not."""
-    if effect.category == "file_write" and not effect.command.startswith("mv "):
-        return os.path.isabs(effect.path) and not os.path.isdir(effect.path)
+    if effect.command.partition(" ")[0] in _LEAVE_CONTENT and os.path.isdir(effect.path):
+        return False
     return os.path.isabs(effect.path) and effect.category in ("file_write", "file_delete")
 
 
