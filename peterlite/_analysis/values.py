@@ -422,7 +422,9 @@ class LiveObjects:
             name = _library_name(obj, _of_class(obj, "__module__"), _of_class(obj, "__name__"))
             return Thing("ref", name, owners)
         bound = obj.__self__ if _is(obj, MethodType, BuiltinFunctionType) else None
-        if bound is not None and not _is(bound, ModuleType):
+        # A function made by pybind11 is bound to a record of its own.
+        is_record = "PyCapsule" in (kind := class_name(type(bound))) or "_function_record" in kind
+        if bound is not None and not (_is(bound, ModuleType) or is_record):
             function = obj.__func__ if type(obj) is MethodType else obj
             name = function.__name__ if _is(function, FunctionType, BuiltinFunctionType) else "?"
             for home in ("random", "numpy.random"):  # methods of a hidden generator

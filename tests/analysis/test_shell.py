@@ -138,6 +138,7 @@ def test_rules_see_each_command_without_its_wrapping(scene):
     assert {"git push -f", "cat a", "wc"} <= commands(text, scene)
 
 
+@pytest.mark.posix_only("On Windows, any deleting command has an unknown target.")
 def test_removing_a_new_link_itself_is_an_ordinary_delete(scene):
     assert classify_shell("ln -s /srv/a link; rm link data/b", scene).level == 3
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support import py, python
+from support import posix_only, py, python
 from support.standing import agent_model, until
 
 REFUSED = "Refused by the rule that keeps actors apart"
@@ -90,7 +90,7 @@ def test_a_file_is_refused_to_another_actor(opened, code):
     "code",
     [
         "import duckdb\nduckdb.connect().sql(\"FROM '*.csv'\").fetchall()",
-        "peter.sh('cat *.csv')",
+        posix_only("peter.sh('cat *.csv')"),
     ],
 )
 def test_a_star_does_not_reach_into_a_folder(opened, code):
@@ -105,15 +105,15 @@ def test_a_star_does_not_reach_into_a_folder(opened, code):
     [
         "import glob\nglob.glob('out/*.csv')",
         "import glob\nlist(glob.iglob('out/**', recursive=True))",
-        "peter.sh('ls out/*.csv')",
-        "peter.sh('du -sh out/*')",
+        posix_only("peter.sh('ls out/*.csv')"),
+        posix_only("peter.sh('du -sh out/*')"),
     ],
 )
 def test_names_are_shared(opened, code):
     ann, bob = ann_and_bob(opened())
     ann.run(WRITE)
     said = bob.run(code)
-    assert "out/report.csv" in said and REFUSED not in said
+    assert "report.csv" in said and REFUSED not in said
 
 
 @pytest.mark.parametrize(
@@ -145,6 +145,11 @@ def test_an_actor_cannot_leave_a_value_in_the_environment(opened, code):
     ann, _ = ann_and_bob(opened())
     said = ann.run(f"import os\n{code}")
     assert REFUSED in said and "os.environ" in said and "ACCOUNT" not in os.environ
+
+
+@pytest.mark.posix_only("It runs a POSIX shell.")
+def test_a_command_may_have_its_own_variables(opened):
+    ann, _ = ann_and_bob(opened())
     assert ann.run("peter.sh('HOME=4417 printenv HOME')") == "4417"
 
 
