@@ -492,17 +492,17 @@ def _check_missing(rule: Rule, pattern: str, folder: str, part: str, project: st
         lacks_suffix = pattern.endswith(part) and near.startswith(f"{part}.")
         is_sure = (is_same_kind or lacks_suffix) and os.path.lexists(corrected)
         if is_sure and "/" in fixed and part[0] != ".":
-            raise _mistake(rule, f"{advice} If the rule is right, write {part}* in it.")
+            raise _wrong_name(rule, part, advice)
         _misspelt(rule, part, near, advice)
     elif " " in part and names.issuperset(part.split()):
         raise _mistake(rule, "Put commas between paths.")
     elif folder == project and part == os.path.basename(project) and "/" in fixed:
         advice = f"A path starts inside the project, so leave out {part}/."
-        raise _mistake(rule, f"{advice} If the rule is right, write {part}* in it.")
+        raise _wrong_name(rule, part, advice)
 
 
 def _check_inner_folder(rule: Rule, pattern: str, project: str) -> None:
-    """Point out a folder after `**/` that is not near the project's top, but nearly is."""
+    """Point out a folder after `**/` whose name is a slip for one in the top two levels."""
     if found := re.match(r"\*\*/([\w .-]+)/", pattern):
         paths = (glob.iglob("*/" * depth, root_dir=project) for depth in (1, 2))
         names = {os.path.basename(path[:-1]) for path in chain(*paths)}
@@ -514,7 +514,7 @@ def _misspelt(rule: Rule, name: str, near: str, advice: str) -> None:
     """Refuse a name that has the very letters of a known one, and warn of one that is alike."""
     letters = [sorted(re.sub(r"(?<=.)_(?=.)", "", one.lower())) for one in (name, near)]
     if letters[0] == letters[1]:
-        raise _mistake(rule, f"{advice} If the rule is right, write {name}* in it.")
+        raise _wrong_name(rule, name, advice)
     _doubt(rule, advice)
 
 
@@ -550,6 +550,10 @@ def _check_function(rule: Rule, name: str, variables: Collection[str]) -> None:
 
 def _mistake(rule: Rule, advice: str) -> ConfigError:
     return ConfigError(f"Nothing was run, because {rule} would protect nothing. {advice}")
+
+
+def _wrong_name(rule: Rule, name: str, advice: str) -> ConfigError:
+    return _mistake(rule, f"{advice} If the rule is right, write {name}* in it.")
 
 
 def _doubt(rule: Rule, advice: str) -> None:

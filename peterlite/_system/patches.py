@@ -434,7 +434,12 @@ def _connection_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(value, duckdb.DuckDBPyConnection):
             return parent_of(value)
     report("default_database", "duckdb.default_connection")
-    default = duckdb.default_connection
+    return default_connection()
+
+
+def default_connection() -> Any:
+    """Return DuckDB's default connection, which older versions keep as a value."""
+    default = sys.modules["duckdb"].default_connection
     return default() if callable(default) else default
 
 

@@ -230,6 +230,7 @@ _NAMES_THEN_VALUES = re.compile(
     r"""|^ {0,40}(\w{1,60}(?:, ?\w{1,60}){1,9}) ?= ?(?=["'])"""
 )
 _LITERAL = r"""(?:'(?:[^'\n]|''){0,500}'|"[^"\n]{0,500}"|[^\s,()'"]{1,100}(?:\(\))?)"""
+_CELL = re.compile(_LITERAL)
 _CELLS = rf"({_LITERAL}(?:,\s{{0,80}}{_LITERAL})*)"
 _ROW = re.compile(rf"(?:,?\s{{0,80}}\(\s{{0,80}})?{_CELLS}\s{{0,80}}\)?")
 # A call whose second argument is the value of its first, as in getenv("PASSWORD", "default").
@@ -309,9 +310,11 @@ def _in_rows(lower: str) -> Iterator[SecretSpan]:
     """Yield the strings whose position in a row of values is that of a secret's name."""
     for heading in _NAMES_THEN_VALUES.finditer(lower):
         names = re.findall(r"\w+", heading[1] or heading[2])
+        if not any(map(always_holds_secret, names)):
+            continue
         position = heading.end()
-        while any(map(always_holds_secret, names)) and (row := _ROW.match(lower, position)):
-            cells = re.compile(_LITERAL).finditer(lower, *row.span(1))
+        while row := _ROW.match(lower, position):
+            cells = _CELL.finditer(lower, *row.span(1))
             for name, cell in zip(names, cells, strict=False):
                 is_text = cell[0][0] in "'\"" and not cell[0].startswith("'\" +")  # joined code
                 if is_text and always_holds_secret(name) and is_secret(name, cell[0][1:-1]):
@@ -380,10 +383,12 @@ def _values(text: str, lines: str, position: int, label: _Label) -> list[tuple[i
 
 def _is_unpacked(label: _Label, ahead: str) -> bool:
     """Whether the name is the last of several, whose values `_in_rows` finds: a, b = "1", "2"."""
-    names = re.search(r"(?m)^ {0,40}(?:\w+, ?)+\Z", label.before)
-    if not (names and label.joint.strip() == "=" and ahead[:1] in "'\""):
+    if label.joint.strip() != "=" or ahead[:1] not in "'\"":
         return False
-    cells = re.findall(_LITERAL, row[1]) if (row := _ROW.match(ahead)) else []
+    names = re.search(r"(?m)^ {0,40}(?:\w+, ?)+\Z", label.before)
+    if not (names and (row := _ROW.match(ahead))):
+        return False
+    cells = _CELL.findall(row[1])
     return len(cells) == names[0].count(",") + 1 and cells[-1][0] in "'\""
 
 
@@ -491,7 +496,8 @@ def _is_count(label: _Label, value: str, ahead: str) -> bool:
     ends_phrase = re.search(r"[A-Za-z] \Z", label.before) and not _OWNER.search(label.before)
     if _COUNT.fullmatch(value) and (ends_phrase or (label.quote and value == "0")):
         return True
+    if not (_NUMBERS_AFTER.match(ahead) and _NUMBERS_BEFORE.search(label.before)):
+        return False
     is_alone = label.before[-2:-1] == "{" and ahead.startswith("}", len(value))
-    is_among_numbers = _NUMBERS_BEFORE.search(label.before) and _NUMBERS_AFTER.match(ahead)
     is_login = _LOGIN_BEFORE.search(label.before) or re.search(r"\bport\b", label.before + ahead)
-    return bool(is_among_numbers and not (is_alone or is_login or re.fullmatch(r"\d{6,}", value)))
+    return not (is_alone or is_login or re.fullmatch(r"\d{6,}", value))

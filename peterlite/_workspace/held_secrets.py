@@ -20,7 +20,7 @@ from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._core.risk import effects_of
-from .._system import audit, secrets
+from .._system import audit, patches, secrets
 from .._system.places import home
 from .._system.secret_shapes import always_holds_secret, is_placeholder, is_secret, name_kind
 from . import tables
@@ -411,8 +411,7 @@ def _may_hold_secrets(name: str) -> bool:
 def _connection_of(obj: Any) -> Any:
     """Return the connection that a SQLite cursor or the `duckdb` module uses, or else `obj`."""
     if isinstance(obj, ModuleType) and obj.__name__ == "duckdb":
-        default = obj.default_connection
-        return default() if callable(default) else default
+        return patches.default_connection()
     return obj.connection if is_a(obj, "sqlite3", "Cursor") else obj
 
 

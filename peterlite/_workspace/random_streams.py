@@ -234,7 +234,9 @@ def _globals() -> dict[str, Any]:
 
 def reduce_global(obj: Any) -> tuple[Any, ...] | None:
     """Pickle a global generator by name, so that what holds it draws from the worker's own."""
-    for module, generator in _globals().items() if is_generator(obj) else ():
+    if not is_generator(obj):
+        return None
+    for module, generator in _globals().items():
         if obj is generator:
             return _global, (module,)
     return None

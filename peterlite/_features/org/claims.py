@@ -187,9 +187,9 @@ class Claims:
             yield
         finally:
             database.end_call(has_run=bool(runner.gate and runner.gate.acts))
-            project = str(runner.environment.project)
-            for path in _created(runner):  # native code writes some unannounced
-                files.claim(os.path.normpath(os.path.join(project, path)), project)
+            created = runner.gate.checkpoint.created_files() if runner.gate else []
+            for path in created:  # native code writes some unannounced
+                files.claim(path, str(runner.environment.project))
             with self._lock:
                 self._running.remove(files)
                 files.creating.clear()
@@ -208,10 +208,3 @@ class Claims:
             with contextlib.suppress(RefusedError):  # a full disk; the next call tries again
                 self._store.set(_KEY, json.dumps(holders))
                 self._stored = holders
-
-
-def _created(runner: ToolRunner) -> list[str]:
-    """List the paths that a runner's latest call is known to have created, as receipts do."""
-    files = runner.gate.checkpoint.stored()["files"] if runner.gate else []
-    new = (file for file in files if file["before"]["type"] == "absent")
-    return [file["path"] for file in new if not file.get("apart")]

@@ -236,6 +236,13 @@ class Checkpoint:
             own = ((p, entry) for p, entry in files.entries.items() if p not in files.unattributed)
             return [p for p, (old, new) in own if old.stamp != new.stamp or not old.matches(new)]
 
+    def created_files(self) -> list[str]:
+        """List the paths that the turn is known to have created."""
+        with self._lock:
+            files = self._files
+            new = (path for path, (old, _) in files.changed().items() if old.type == "absent")
+            return [path for path in new if path not in files.unattributed]
+
     def written_databases(self) -> list[str]:
         """List the database files that the turn has changed through their engine."""
         with self._lock:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ..._core.risk import Risk, effects_of
-from ..._system.patches import parent_of
+from ..._system.patches import default_connection, parent_of
 from ..._system.places import FOLDER
 from ..changes import some
 from ..connections import database_of
@@ -231,8 +230,7 @@ class ObservedStep:
             return
         from .databases import duckdb
 
-        default = sys.modules["duckdb"].default_connection
-        default = default() if callable(default) else default
+        default = default_connection()
         reached = (connection for connection, _ in self.watch.connections.values())
         if source is None and sql is not None and duckdb.only_reads(default, sql):
             sources = []
