@@ -330,3 +330,16 @@ def test_replacing_a_table_through_the_parents_connection_is_reported():
 )
 def test_children_that_keep_each_others_rows_do_not_collide(backend, statement, file):
     assert store(statement, backend, file).reason is None
+
+
+@pytest.mark.parametrize(
+    "code", ["np.random.seed(42)", "SEED = 42\nrng = np.random.default_rng(seed=SEED)"]
+)
+def test_children_that_set_the_same_seed_are_reported(code):
+    with pytest.warns(PeterWarning, match="0, 1 set the same seed"):
+        fan_out(scripted(code), workspace={"np": np})
+
+
+def test_children_that_set_a_seed_each_do_not_collide():
+    model = scripted("rng = np.random.default_rng(item)")
+    assert fan_out(model, workspace={"np": np}).reason is None

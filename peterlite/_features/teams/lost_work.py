@@ -1,4 +1,4 @@
-"""Find the work that a child may lose: what others overwrite, and changes to its copies."""
+"""Find what a child may lose: work that others overwrite, changes to its copies, its own seed."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from ..._workspace.sources import holds_source
 from .member import Member, is_inline, is_remote
 
 _TEMPORARY_TABLE = re.compile(r"temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+)?(\w+)")
+_SEEDING = ("seed", "default_rng", "RandomState", "Random", "SeedSequence", "PCG64")
 
 
 def places_written(turn: Member) -> list[str]:
@@ -68,6 +69,25 @@ def _databases_changed(turn: Member) -> list[str]:
         if not change.path:
             names.update(name for name, obj in _given(turn).items() if obj is change.connection)
     return sorted(names)
+
+
+def fixed_seeds(turn: Member) -> set[int]:
+    """Return the numbers, written in a child's code, with which it seeded a random generator."""
+    codes = [step.code for step in _code_steps(turn)]
+    if not any(name in code for code in codes for name in _SEEDING):
+        return set()
+    nodes = [node for code in codes for node in ast.walk(tree_of(code))]
+    assigned = {
+        ast.unparse(node.targets[0]): node.value for node in nodes if isinstance(node, ast.Assign)
+    }
+    seeds = set()
+    for call in (node for node in nodes if isinstance(node, ast.Call)):
+        arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+        if len(arguments) == 1 and ast.unparse(call.func).rpartition(".")[2] in _SEEDING:
+            seed = assigned.get(ast.unparse(arguments[0]), arguments[0])
+            if isinstance(seed, ast.Constant) and isinstance(seed.value, int):
+                seeds.add(seed.value)
+    return seeds
 
 
 def discarded_inputs(turn: Member) -> list[str]:

@@ -10,7 +10,7 @@ import hashlib
 import queue
 import threading
 import traceback
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -168,6 +168,7 @@ class TeamChild:
         self.exports: dict[str, Any] = {}
         self.has_answered = self.has_result = self.has_handed_back = False
         self.places: list[str] = []  # the files that it changed, and tables that it replaced
+        self.seeds: set[int] = set()  # those that its code set in place of its own
         self.discarded: list[str] = []  # inputs that it changed in place, to no effect
 
     @property
@@ -330,6 +331,7 @@ class Team(Turn):
             self._blocked.append(child)
             return
         child.places = lost_work.places_written(turn)
+        child.seeds = lost_work.fixed_seeds(turn)
         if not error and turn.policy.mode != "plan":
             child.exports, child.discarded = turn.exports(), lost_work.discarded_inputs(turn)
             if missing := [n for n in turn.export or () if n not in child.exports]:
@@ -352,6 +354,12 @@ class Team(Turn):
                 f"Children collide: more than one of {_names(list(involved))} wrote to "
                 f"{some(list(shared))}, so work may be overwritten. "
                 "Ask for a file or table for each child."
+            ] = None
+        uses = Counter(seed for child in self._children for seed in child.seeds)
+        if alike := [c for c in self._children if any(uses[seed] > 1 for seed in c.seeds)]:
+            self._remarks[
+                f"Children collide: {_names(alike)} set the same seed, so their random numbers are "
+                "not independent. Ask them to set none, and seed your own generator instead."
             ] = None
         if changers := [child for child in self._children if child.discarded]:
             names = dict.fromkeys(name for child in changers for name in child.discarded)
