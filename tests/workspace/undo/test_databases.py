@@ -351,3 +351,15 @@ class TestDuckDB:
         con.execute("commit")
         assert s.undo().complete
         assert [len(rows) for rows in self.dump(con)[0].values()] == [9, 2, 9]
+
+
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+def test_a_write_that_met_a_lock_leaves_both_connections_working(journal):
+    con, other = (sqlite3.connect("shop.db", timeout=0) for _ in "ab")
+    with contextlib.closing(con), contextlib.closing(other):
+        con.executescript(f"PRAGMA journal_mode = {journal}; CREATE TABLE t (x)")
+        other.execute("INSERT INTO t VALUES (1)")
+        s = act("con.execute('INSERT INTO t VALUES (2)')", workspace={"con": con})
+        assert "database is locked" in results(s)[-1]
+        other.commit()
+        assert con.execute("SELECT x FROM t").fetchall() == [(1,)]

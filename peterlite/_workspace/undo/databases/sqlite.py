@@ -78,6 +78,17 @@ def is_still_open(connection: Any, mark: object) -> bool:
     return True
 
 
+def end_if_empty(connection: Any, writes: tuple[int, ...]) -> None:
+    """End a transaction that Python began for a statement that failed or changed nothing.
+
+    Reading in it would keep the connection from seeing later commits, or keep others from making
+    them. `writes` are the counters from before it began.
+    """
+    is_implicit = connection.in_transaction and connection.isolation_level is not None
+    if is_implicit and own_writes(connection) == writes and not is_being_read(connection):
+        connection.rollback()
+
+
 def attached(connection: Any) -> set[str]:
     """Return the names of the databases that the connection can use."""
     return {"temp", *_schemas(connection)}

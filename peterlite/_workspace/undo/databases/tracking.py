@@ -207,7 +207,7 @@ class DatabaseWatch:
         self._unrestorable: dict[str, object] = {}
         self._mark: object = None  # of the transaction that was open at the start
         self._was_idle = True
-        self._has_written = self._has_savepoints = False
+        self._has_written = self._has_savepoints = self._may_begin = False
 
     def begin(self, *, locks: bool, code: str) -> None:
         """Start on a SQLite connection that will not say when it writes."""
@@ -223,6 +223,7 @@ class DatabaseWatch:
             self._has_savepoints = bool(self._mark and _SAVEPOINTS.search(code))
             if self._has_savepoints:
                 sqlite.is_still_open(connection, self._mark)
+            self._may_begin = "begin" in code.lower() or bool(_SAVEPOINTS.search(code))
             self._counters = sqlite.own_writes(connection), sqlite.others_commits(connection)
             locks = locks and not sqlite.is_being_read(connection)
             if locks:
@@ -293,6 +294,8 @@ class DatabaseWatch:
             return True
         if self.is_locked:
             sqlite.set_read_only(connection, False)
+        if self._counters and self._was_idle and not self._may_begin:
+            sqlite.end_if_empty(connection, self._counters[0])
         if mark := sqlite.mark_transaction(connection):  # for the sake of full-text indexes
             sqlite.is_still_open(connection, mark)
         writes = sqlite.own_writes(connection)
