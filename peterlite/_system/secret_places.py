@@ -266,6 +266,13 @@ _CODE = re.compile(
 _SENTENCE = re.compile(
     r"(?:[A-Z][a-z]*|the|an?|your) [a-z']+ \w|(?:[a-z']+ ){1,9}(?:and|but|when|I|my|the) \w+ \w"
 )
+# A passphrase seldom has one of these, and the description of a parameter seldom lacks one.
+_SMALL_WORD = re.compile(rf"(?i)\b(?:the|an?|your|to|for|of|if|when|is|by|with|or)\b|\b(?:{STEM})")
+_HEX_KEY = re.compile(r"[\da-f]{32,}")
+_ROW_KEY = re.compile(
+    r"(?:^|_)(?:row|record|hash|surrogate|unique|natural|business|join|group|dedup|idempotency"
+    r"|customer|patient|member|user|employee|order|invoice|product|item|store|event|trip)_key$"
+)
 _COUNT = re.compile(r"\d{1,3}(?:,\d{3})*(?:\.\d+)?|\d+\.\d+")
 _OWNER = re.compile(r"(?i)\b(?:my|our|your|admin|root|db|database) \Z")
 # A dict with several values, all of them numbers, as value_counts().to_dict() gives.
@@ -337,7 +344,8 @@ def _named(text: str, lines: str, lower: str) -> Iterator[SecretSpan]:
         values = _values(text, lines, position, label) if _takes_value(label) else []
         in_column = len(values) > 1 and not re.search(r"(?i)auth|cred", name)
         for start, stop in values:
-            if _is_secret_here(label, text[start:stop], in_column=in_column):
+            is_here = _is_secret_here(label, text[start:stop], in_column=in_column)
+            if is_here or _is_lone_hex_key(name, text, start, stop):
                 is_json_number = label.quote == '"' and start == joined.end()
                 yield SecretSpan(start, stop, name.lstrip("-"), len(values) == 1, is_json_number)
                 position = max(position, stop)
@@ -349,10 +357,16 @@ def _is_secret_here(label: _Label, value: str, *, in_column: bool) -> bool:
     is_word = value.isalpha() and value.lower() not in ("yes", "no", "ok", "passed", "failed")
     if label.name.lower() == "pass" and is_word and _LOGIN_BEFORE.search(label.before):
         return is_secret("password", value)
-    # In a record it would be the key of a row.
-    if label.starts_line and label.name.endswith("_key") and re.fullmatch(r"[\da-f]{32,}", value):
-        return True
     return is_secret(label.name, value, in_column=in_column)
+
+
+def _is_lone_hex_key(name: str, text: str, start: int, stop: int) -> bool:
+    """Whether this is a setting such as `fred_key`. The key of a row has others like it nearby."""
+    if not (name.endswith("_key") and _HEX_KEY.fullmatch(text, start, stop)):
+        return False
+    nearby = text[max(start - _LOOKED_BACK, 0) : stop + _LOOKED_BACK]
+    alike = re.findall(rf"{re.escape(name)}\W+({_HEX_KEY.pattern})", nearby)
+    return len(set(alike)) == 1 and not _ROW_KEY.search(name)
 
 
 def _values(text: str, lines: str, position: int, label: _Label) -> list[tuple[int, int]]:
@@ -484,7 +498,10 @@ def _is_prose(label: _Label, value: str, ahead: str) -> bool:
     if ":" not in label.joint or label.quote:
         return False
     goes_on = label.joint == ":" or re.match(r" \w", ahead[len(value) :])
-    return bool(_SENTENCE.match(value) or (goes_on and value.isalpha() and not label.starts_line))
+    if _SENTENCE.match(value):
+        is_setting = label.starts_line and not label.name.istitle()
+        return not is_setting or bool(_SMALL_WORD.search(value))
+    return bool(goes_on and value.isalpha() and not label.starts_line)
 
 
 def _is_count(label: _Label, value: str, ahead: str) -> bool:

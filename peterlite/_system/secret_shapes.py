@@ -191,6 +191,7 @@ _OTHER_LOGINS = [
         # A line of .pgpass: host:port:database:user:password
         r":(?:[56]4\d\d|\*):(?:\*|[A-Za-z_][\w-]{0,63}):"
         r"[A-Za-z_*][\w@.-]{0,63}:([^\s:\"'\\]+)(?![^\s\"'\\])",
+        r"[?&](?:appid|APPID|app_id)=([\da-f]{32})\b",  # the key of several weather services
         r"jdbc:oracle:\w{1,10}:\w{1,100}/([^\s@]{1,200})@",
     )
 ]

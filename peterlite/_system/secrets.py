@@ -28,6 +28,7 @@ _SECRET_NAME = re.compile(
     r"|(?:API_?KEY|SECRET_KEY|BEARER_TOKEN|PASSWORD)_"
     r"(?!(?:.*_)?(?:FILE|PATH|DIR|URL|NAME|HEADER|COMMAND|HELPER|VARIABLE|ID|LENGTH|MS)$)"
 )
+_SECRET_FOLDER = re.compile(r"(?i)\.?(?:secrets?|credentials|passwords|api_?keys)")
 _SECRET_FIELD = re.compile(r"auth|key|token|secret|password|cookie|sig|^code$", re.IGNORECASE)
 # SORT_KEY=customer_id is no secret, and hiding it would break recorded code.
 _MAYBE_PLAIN = r"(?i)(?:(?<!API_)(?<!API)(?<!SECRET_)(?<!ACCESS_)KEY|PASS|AUTH)$"
@@ -128,14 +129,22 @@ def notice(name: str, value: str) -> None:
 
 
 def notice_file(path: str) -> None:
-    """Hide what a file holds, if it is one word and the file is named like a secret."""
-    name = os.path.basename(path).removesuffix(".txt")
-    if secret_shapes.name_kind(name) and os.path.isfile(path):
+    """Hide what a file holds, if it is one word and the file or its folder is named for secrets."""
+    name = secret_named_by(path)
+    if name and os.path.isfile(path):
         with contextlib.suppress(OSError, UnicodeError), open(path, encoding="utf-8-sig") as file:
             word = file.read(_LONGEST_FILE).strip()
             is_likely = secret_shapes.always_holds_secret(name) or secret_shapes.is_random(word)
             if is_likely and not re.search(r'[\s,{"]', word):
                 notice(name, word)
+
+
+def secret_named_by(path: str) -> str:
+    """Return the secret-like name of a file, as in `api_key.txt` or `secrets/fred.txt`, or ""."""
+    folder, name = os.path.split(path.removesuffix(".txt"))
+    if secret_shapes.name_kind(name):
+        return name
+    return "secret" if _SECRET_FOLDER.fullmatch(os.path.basename(folder)) else ""
 
 
 def notice_cells(name: str, cells: Iterable[str], text: str) -> None:

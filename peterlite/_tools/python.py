@@ -178,7 +178,8 @@ def _hide_held_secrets(
     held, workspace = context.inputs.held_secrets, context.workspace
     held.learn({name: workspace.get(name) for name in made})
     held.after_step(_variables_in(code, workspace), code)
-    held.notice("\n".join(filter(None, [done.printed, *done.warnings, done.value, explained])))
+    shown = filter(None, [done.printed, *done.warnings, done.value, explained])
+    held.notice("\n".join(shown), code)
     done.printed = redact_noticed(done.printed)
     done.warnings = list(map(redact_noticed, done.warnings))
     done.value = done.value and redact_noticed(done.value)

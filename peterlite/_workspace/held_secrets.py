@@ -36,6 +36,7 @@ _TRIES, _FRAME_TRIES = 200, 3  # searches of what one line loads, which find not
 _BATCH = 1000  # fetched rows that are kept until they are searched
 _FOLDERS = 10_000  # below the one that a program searches
 _NOT_DATA = (".git", ".venv", "node_modules", "site-packages")
+_TITLE_LINES = 10  # at the top of a delimited file, among which its header is looked for
 _START = 4  # characters, by which the cells of a long column are sifted
 # A password of letters alone, as in postgres://postgres:postgres@, is hidden only in its address.
 _LOGIN = re.compile(r"[\w+:]{1,40}://[^\s/:@]*:(?![A-Za-z]+@)([^\s/]{1,200})@")
@@ -122,11 +123,11 @@ class HeldSecrets:
                     opened = _within_reach_of(command, folder) | opened
                 self._search_sources(variables, code, opened)
 
-    def notice(self, text: str) -> None:
-        """Have each secret hidden that this text shows."""
+    def notice(self, text: str, code: str = "") -> None:
+        """Have each secret hidden that this text shows. `code` is what printed it."""
         self.notice_distinctive(text)
         others = (_SecretColumn(n, cells, single) for (n, single), cells in self._others.items())
-        _notice_columns(list(others), text)
+        _notice_columns(list(others), text, code)
 
     def notice_distinctive(self, text: str) -> None:
         """Have those secrets hidden that cannot be ordinary words. This is quick for any number."""
@@ -214,15 +215,23 @@ def notice_secrets(variables: Mapping[str, Any], text: str) -> None:
     _notice_columns(list(_secrets_in(variables)), text)
 
 
-def _notice_columns(columns: list[_SecretColumn], text: str) -> None:
+def _notice_columns(columns: list[_SecretColumn], text: str, code: str = "") -> None:
     starts = {text[place : place + _START] for place in range(len(text) if columns else 0)}
     for name, cells, is_single in columns:
         shown = [cell for cell in cells if cell[:_START] in starts and cell in text]
-        if is_single:
-            for value in shown:
-                secrets.notice(name, value)
-        else:
+        if not is_single:
             secrets.notice_cells(name, shown, text)
+            continue
+        for value in shown:
+            secrets.notice(name, value)
+            if not secrets.is_distinctive(value):
+                secrets.notice_cells(name, [value], _lines_about(name, text, code))
+
+
+def _lines_about(name: str, text: str, code: str) -> str:
+    """Return the lines in which a plain word is likely to be the secret of this name."""
+    is_printed = re.search(rf"\bprint\(.*\b{re.escape(name)}\b", code)
+    return "\n".join(line for line in text.splitlines() if is_printed or name in line)
 
 
 def _secrets_in(variables: Mapping[str, Any]) -> Iterator[_SecretColumn]:
@@ -367,14 +376,16 @@ def _columns_in_file(path: str) -> list[_SecretColumn]:
             every = iter(lambda: file.readline(1 << 20), "")
             yield from dropwhile(lambda line: line.startswith("# ") or not line.strip(), every)
 
-    header = next(lines(), "")
-    delimiter = max(",;\t|", key=header.count)
+    top = list(islice(lines(), _TITLE_LINES))
+    delimiter = max(",;\t|", key=lambda one: (sum(one in line for line in top), top[0].count(one)))
 
     def rows() -> Iterator[list[str]]:
         return filter(None, csv.reader(lines(), delimiter=delimiter, skipinitialspace=True))
 
-    names = [name.strip() for name in next(rows(), [])]
-    return _secret_columns(names, lambda: islice(rows(), 1, None))
+    first = [[cell.strip() for cell in row] for row in islice(rows(), _TITLE_LINES)]
+    # A title fills one cell of its line.
+    header = next((at for at, row in enumerate(first) if sum(map(bool, row)) > 1), 0)
+    return _secret_columns(first[header], lambda: islice(rows(), header + 1, None))
 
 
 def _within_reach_of(command: Any, folder: str) -> dict[str, str]:
@@ -401,11 +412,11 @@ def _files_below(top: str) -> Iterator[str]:
     """Yield the files to search in a folder, apart from those of tools and installed packages."""
     for parent, folders, names in islice(os.walk(top), _FOLDERS):
         folders[:] = [name for name in folders if name not in _NOT_DATA]
-        yield from (os.path.join(parent, n) for n in names if _may_hold_secrets(n))
+        yield from filter(_may_hold_secrets, (os.path.join(parent, name) for name in names))
 
 
-def _may_hold_secrets(name: str) -> bool:
-    return name.lower().endswith(_DELIMITED) or bool(name_kind(name))
+def _may_hold_secrets(path: str) -> bool:
+    return path.lower().endswith(_DELIMITED) or bool(secrets.secret_named_by(path))
 
 
 def _connection_of(obj: Any) -> Any:

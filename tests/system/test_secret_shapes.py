@@ -884,6 +884,8 @@ def test_passwords_in_sentences_tables_sections_and_calls(place):
         """{"Victoria's Secret": 12034.5, 'Gap': 9000.0}""",
         str([{"trip_key": f"{n}d41d8cd98f00b204e9800998ecf842e"} for n in range(3)]),
         "{'patient_key': 'd41d8cd98f00b204e9800998ecf8427e'}",
+        str([{"shipment_key": f"{n}e41d8cd98f00b204e9800998ecf842e"} for n in range(2)]),
+        "Args:\n    password: Used when signing in\n    api_key: Optional service key\n",
         "id,psw\n1,0.53\n2,1.2\n",
         "Uid={user};Pwd={db2_password};",
         'auth.login(request, "shop.Backend"); tokens = {"model": "gpt-4o-mini", "n": 3}',
@@ -911,6 +913,12 @@ def test_rows_counts_and_sentences_about_secrets_stay_whole(text):
         ("{{'id': 1, 'api_key': {}}}", "8837261549201837"),
         ("Server=db;Uid=ann;Pwd={};", "{Summer2024}"),
         ("fred_key = '{}'", "d41d8cd98f00b204e9800998ecf8427e"),
+        ('{{"url": "x", "census_key": "{}"}}', "b41d8cd98f00b204e9800998ecf8427e"),
+        (
+            "https://api.example/data?q=Oslo&appid={}&n=1",
+            "c41d8cd98f00b204e9800998ecf8427e",
+        ),
+        ("db:\n  password: {}\n", "Blue horse battery 9"),
         ("{{'password': {}}}", "1234"),
         ("{{'user': 'ann', 'port': 1, 'password': {}}}", "1234"),
         ("{{'password': {}, 'user': 'ann'}}", "1234"),
@@ -967,15 +975,17 @@ def test_a_password_in_any_kind_of_settings_object(definition):
     assert model.requests[-1].messages[-1].text == "[secret:PASSWORD]"
 
 
-@pytest.mark.parametrize("name", ["api_key.txt", "db_password"])
+@pytest.mark.parametrize("name", ["api_key.txt", "db_password", "secrets/fred.txt", ".secrets/db"])
 @pytest.mark.parametrize("in_code", [False, True])
 def test_a_file_that_is_named_for_the_one_secret_in_it(name, in_code):
-    Path(name).write_text(f"{MIXED}\n")
+    value = f"{MIXED}{len(name)}{in_code}"  # one that no earlier test has shown
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text(f"{value}\n")
     step = py(f"print(open({name!r}).read())") if in_code else call("read", path=name)
     model = FakeModel([step, "Done."])
-    peter("Look.", model=model)
+    peter("Look.", model=model, approve=lambda _: True)
     told = model.requests[-1].messages[-1].text
-    assert "[secret:" in told and MIXED not in told
+    assert "[secret:" in told and value not in told
 
 
 @pytest.mark.parametrize("code", ["peter.grep('r0')", "peter.sh('grep -r r0 .')"])
@@ -1008,3 +1018,27 @@ def test_many_dates_do_not_end_the_search_for_secrets():
         model = FakeModel([py("print(len(days), config['password'])"), "Done."])
         peter("Look.", model=model, workspace=workspace)
         assert model.requests[-1].messages[-1].text == "300 [secret:password]"
+
+
+@pytest.mark.parametrize(
+    ("code", "shown"),
+    [
+        ("print('It is', config['password'], 'here')", "It is [secret:password] here"),
+        ("for pair in config.items(): print(*pair)", "user ann\npassword [secret:password]"),
+        ("n = len(config['password'])\nprint(flowers)", "['rose', 'marigold']"),
+    ],
+)
+def test_a_password_that_is_a_word_is_hidden_where_code_prints_it(code, shown):
+    workspace = {"config": {"user": "ann", "password": "marigold"}, "flowers": ["rose", "marigold"]}
+    model = FakeModel([py(code), "Done."])
+    peter("Look.", model=model, workspace=workspace)
+    assert model.requests[-1].messages[-1].text.startswith(shown)
+
+
+@pytest.mark.parametrize("title", ["Users\n", "Users;;\r\n\r\n", "Users\nAs of May\n"])
+def test_a_file_with_a_title_above_its_header(title):
+    value = f"{MIXED}{len(title)}t"
+    Path("users.csv").write_bytes(f"{title}name;password;n\nann;{value};1,5\n".encode())
+    model = FakeModel([py("print(open('users.csv').read().split(';')[-2])"), "Done."])
+    peter("Look.", model=model)
+    assert model.requests[-1].messages[-1].text == "[secret:password]"
