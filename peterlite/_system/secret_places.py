@@ -19,6 +19,7 @@ from .secret_shapes import (
     is_secret,
     matched,
     name_kind,
+    names_rows,
 )
 
 
@@ -34,6 +35,7 @@ def find(text: str, lines: str, lower: str) -> list[SecretSpan]:
         *_in_settings(lower),
         *_in_sections(lower),
         *_in_rows(lower),
+        *_in_defaults(lines),
     ]
 
 
@@ -238,13 +240,17 @@ _TAKES_NAME_AND_VALUE = re.compile(
     r"""(?:(?<!\w)|env|environ\.\w+|define|Property|\.(?:option|config|set))\(["']$"""
 )
 
+# What code or a shell uses when a setting is absent, and the names on its line that may be its own.
+_DEFAULT = re.compile(r"""(?:default ?= ?|\) or )(["'])([^"'\n]{1,200})\1|:-([^\s{}]{1,200})\}""")
+_OWN_NAMES = re.compile(r"""^\s*(\w+) ?[:=]|(?:\(["']|\$\{)-{0,2}([\w-]+)""")
+
 # The rest of a name from its stem on, and what joins it to a value. This runs on lower-case text.
 _NAME_END = re.compile(
     rf"(?:{STEM})(?P<rest>[\w-]{{0,30}})(?P<quote>\\{{0,3}}[\"'])?(?P<joint>"
     r"\s{1,40}value: | value=|, \"value\": |, 'value': "  # a list of names and values
     r"| \[\w+\]\n"  # a polars Series
     r"|: ?[\w\[\]| .]{1,30} = "  # an annotated assignment
-    r"|\]?[ \t]{0,40}(?:=>|:=|=(?!=)|:(?!:)|<-)[ \t]{0,40}"
+    r"|\]?[ \t]{0,40}(?:=>|:=|=(?!=)|:(?![:-])|<-)[ \t]{0,40}"
     r"|>|, ?(?=[\"'])|[ \t]{1,80}|,)"
 )
 _NAME_BACKWARD = re.compile(r"[\w-]*(?: (?i:ipa|ssecca|terces|etavirp)\b)?")
@@ -269,10 +275,6 @@ _SENTENCE = re.compile(
 # A passphrase seldom has one of these, and the description of a parameter seldom lacks one.
 _SMALL_WORD = re.compile(rf"(?i)\b(?:the|an?|your|to|for|of|if|when|is|by|with|or)\b|\b(?:{STEM})")
 _HEX_KEY = re.compile(r"[\da-f]{32,}")
-_ROW_KEY = re.compile(
-    r"(?:^|_)(?:row|record|hash|surrogate|unique|natural|business|join|group|dedup|idempotency"
-    r"|customer|patient|member|user|employee|order|invoice|product|item|store|event|trip)_key$"
-)
 _COUNT = re.compile(r"\d{1,3}(?:,\d{3})*(?:\.\d+)?|\d+\.\d+")
 _OWNER = re.compile(r"(?i)\b(?:my|our|your|admin|root|db|database) \Z")
 # A dict with several values, all of them numbers, as value_counts().to_dict() gives.
@@ -331,6 +333,17 @@ def _in_rows(lower: str) -> Iterator[SecretSpan]:
                 break
 
 
+def _in_defaults(text: str) -> Iterator[SecretSpan]:
+    """Yield the default values of settings with a secret's name."""
+    for default in _DEFAULT.finditer(text):
+        line = text[max(default.start() - _LOOKED_AT, 0) : default.start()].rpartition("\n")[2]
+        part = default.lastindex or 0
+        for name in map("".join, _OWN_NAMES.findall(line)):
+            if is_secret(name, default[part]):
+                yield SecretSpan(*default.span(part), name, is_single=True)
+                break
+
+
 def _named(text: str, lines: str, lower: str) -> Iterator[SecretSpan]:
     """Yield the values that follow a secret-like name, in any notation."""
     position = 0
@@ -366,7 +379,7 @@ def _is_lone_hex_key(name: str, text: str, start: int, stop: int) -> bool:
         return False
     nearby = text[max(start - _LOOKED_BACK, 0) : stop + _LOOKED_BACK]
     alike = re.findall(rf"{re.escape(name)}\W+({_HEX_KEY.pattern})", nearby)
-    return len(set(alike)) == 1 and not _ROW_KEY.search(name)
+    return len(set(alike)) == 1 and not names_rows(name)
 
 
 def _values(text: str, lines: str, position: int, label: _Label) -> list[tuple[int, int]]:
@@ -474,7 +487,8 @@ def _is_code(label: _Label, value: str, ahead: str) -> bool:
     variable = value.removesuffix(",")
     if not re.fullmatch(r"[A-Za-z_.]+", variable):
         return False
-    if label.joint.startswith("]") or label.before.endswith("self."):
+    is_join = re.search(r"(?i)\b(?:on|and|where) \w+\.\Z", label.before)  # of two tables in SQL
+    if label.joint.startswith("]") or label.before.endswith("self.") or is_join:
         return True
     if ahead.startswith((",", ")", "}"), len(variable)):  # an argument, or an entry of a dict
         return bool(label.quote or name_kind(variable))

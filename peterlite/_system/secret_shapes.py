@@ -34,6 +34,10 @@ _NEVER = re.compile(
     r"|eos|bos|pad|unk|sep|cls|mask|stop|start|end|first|last|sort|primary|foreign|partition|cache)_"
     r"(?:pass[a-z]*|secrets?|token|key)$"
 )
+_ROW_KEY = re.compile(
+    r"(?:^|_)(?:row|record|hash|surrogate|unique|natural|business|join|group|dedup|idempotency"
+    r"|customer|patient|member|employee|order|invoice|product|item|store|event|trip)_key$"
+)
 # With a number, these are the key of a row, a count or a flag.
 _COUNT_OR_ROW_KEY = re.compile(
     r"(?:(?:account|client|service|subscription|consumer|app|master|license)_key|tokens"
@@ -41,6 +45,7 @@ _COUNT_OR_ROW_KEY = re.compile(
 )
 _NO_VALUE = re.compile(
     r"(?i:none|null|nil|nan|nat|n/a|<na>|true|false|undefined)|[\W_]*|[xX]{3,}"
+    r"|u?int(?:8|16|32|64)|float(?:32|64)|:[a-z_]+|\$\d\d?"  # a column's type, or SQL's parameter
     r"|\$\{.*\}|\$\(.*\)|\$[A-Z_]+|\{\{.*\}\}|<[\w .-]*>|%s|%\(\w+\)s|%[A-Z_]+%"
     r"|\{(?!(?=.*[A-Z])(?=.*[a-z])(?=.*\d))[\w.]*\}"  # a template's field, not ODBC's quotes
     r"|(?:~|\.\.?)?(?:/[a-z_.-]+){2,}/?"  # where a key is kept, not the key
@@ -48,6 +53,7 @@ _NO_VALUE = re.compile(
 _WORD_OR_NUMBER = re.compile(
     r"\W*[^\W\d_]{1,15}(?:'[a-z]+)?\W*|[\d.,:%/+-]{1,11}|[\d.]+\.\d+|0x\w+|.*\s.*"
     r"|(?:[A-Za-z]{1,2}\.){2,4}|\d{1,3}-[a-z]{1,9}|[A-Z]{1,4}(?:-\d{1,8}){1,3}"  # M.D., 3-day, A-1
+    r"|[\^~<>=]{1,2}\d[\d.x]{0,10}"  # a range of versions
 )
 
 
@@ -85,6 +91,11 @@ def always_holds_secret(name: str) -> bool:
     return name_kind(name) is _ALWAYS
 
 
+def names_rows(name: str) -> bool:
+    """Tell whether this is the usual name of a table's key, as `CUSTOMER_KEY` is."""
+    return bool(_ROW_KEY.search(_words(name)))
+
+
 def is_secret(name: str, value: str, *, in_column: bool = False) -> bool:
     """Tell whether to hide `value`. A column named `token` or `key` is usually ordinary data."""
     found = name_kind(name)
@@ -99,6 +110,7 @@ def is_secret(name: str, value: str, *, in_column: bool = False) -> bool:
         is_setting = re.search(r".(?:[_-]token|Token|_TOKEN|_PASS)$", name) and value.isalpha()
         is_ticker = value.isupper() and len(value) <= 5
         return bool((is_setting and not is_ticker) or not _WORD_OR_NUMBER.fullmatch(value))
+    in_column = in_column or names_rows(name)
     is_variable = name.isupper() and name.endswith("_KEY") and not in_column
     if is_variable and re.fullmatch(r"(?=.*[a-z])(?=.*\d)[A-Za-z\d-]{6,}", value):
         return True
@@ -118,7 +130,7 @@ def _is_ordinary(name: str, value: str, in_column: bool) -> bool:
     is_in_keys = in_column and name.lower().endswith("key")
     is_code = is_in_keys and re.fullmatch(r"[A-Z\d_-]{1,12}|[A-Z]{1,5}(?:[-_]\d{1,8}){1,3}", value)
     is_number = re.fullmatch(r"-?\d{1,10}(?:\.\d+)?", value)
-    is_label = in_column and re.fullmatch(r"[A-Za-z ]{1,12}", value)
+    is_label = re.fullmatch(r"[A-Za-z ]{1,12}" if in_column else r"[a-z]+(?:_[a-z]+)+", value)
     return bool((is_code or is_number or is_label) and _COUNT_OR_ROW_KEY.search(_words(name)))
 
 
@@ -184,7 +196,7 @@ _OTHER_LOGINS = [
         + _ARGUMENT,
         r"(?:sqlcmd|bcp) [^\n|;&]{0,200}?-P ?" + _ARGUMENT,
         r"""(?:Basic|Digest|Ntlm)Auth\([^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']""",
-        r"""\.login\((?!request,)[^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']""",
+        r"""\.login\((?!(?:self\.)?request,|"Login")[^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']""",
         r"""(?:[Oo]racle(?:db)?\.connect\(["']|sqlplus )\w{1,100}/([^\s@"']{1,200})@""",
         r"(?:IDENTIFIED BY|identified by|PASSWORD|with password) '([^'\n]{1,200})'",
         r":([^\s:/\"']{1,200})@(?:tcp[46]?|unix)\(",  # Go's, for MySQL

@@ -133,15 +133,18 @@ def notice_file(path: str) -> None:
     name = secret_named_by(path)
     if name and os.path.isfile(path):
         with contextlib.suppress(OSError, UnicodeError), open(path, encoding="utf-8-sig") as file:
-            word = file.read(_LONGEST_FILE).strip()
-            is_likely = secret_shapes.always_holds_secret(name) or secret_shapes.is_random(word)
-            if is_likely and not re.search(r'[\s,{"]', word):
+            word = file.read(_LONGEST_FILE).strip().strip("\"'")
+            if re.fullmatch(r"[^\s{\[]\S*", word):  # and not JSON
                 notice(name, word)
 
 
 def secret_named_by(path: str) -> str:
     """Return the secret-like name of a file, as in `api_key.txt` or `secrets/fred.txt`, or ""."""
-    folder, name = os.path.split(path.removesuffix(".txt"))
+    folder, name = os.path.split(path)
+    name, suffix = os.path.splitext(name)
+    if suffix.lower() in (".csv", ".tsv", ".py"):
+        return ""
+    name += suffix if suffix.lower() == ".key" else ""
     if secret_shapes.name_kind(name):
         return name
     return "secret" if _SECRET_FOLDER.fullmatch(os.path.basename(folder)) else ""

@@ -40,6 +40,7 @@ _TITLE_LINES = 10  # at the top of a delimited file, among which its header is l
 _START = 4  # characters, by which the cells of a long column are sifted
 # A password of letters alone, as in postgres://postgres:postgres@, is hidden only in its address.
 _LOGIN = re.compile(r"[\w+:]{1,40}://[^\s/:@]*:(?![A-Za-z]+@)([^\s/]{1,200})@")
+_LABEL = re.compile(r"[A-Za-z]{0,11}|[A-Za-z]*_[A-Za-z_]*|\[\w+\]")  # such as a column's name
 _LEAVES = (str, bytes, int, float, type(None), date, timedelta)
 _DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat")
 _SQLITE = (".db", ".db3", ".sqlite", ".sqlite3")
@@ -289,10 +290,11 @@ def _is_suspect(name: object) -> bool:
 
 
 def _may_be_secret(name: str, first: list[Any]) -> bool:
-    """Tell whether a column's first cells hold a secret, or are all empty and so tell nothing."""
-    texts = [cell for cell in first if isinstance(cell, str) and not is_placeholder(cell)]
+    """Tell whether a column's first cells hold a secret, or tell nothing by being all alike."""
+    texts = {cell for cell in first if isinstance(cell, str) and not is_placeholder(cell)}
     if texts:
-        return any(is_secret(name, text, in_column=True) for text in texts)
+        is_uniform = len(texts) == 1 and len(first) == _SEARCHED
+        return is_uniform or any(is_secret(name, text, in_column=True) for text in texts)
     return all(not isinstance(cell, int) and is_placeholder(str(cell)) for cell in first)
 
 
@@ -311,9 +313,12 @@ def _fields_in(obj: Any) -> Iterator[_SecretColumn]:
     elif is_a(obj, "pandas", "Series") and len(obj) <= _SEARCHED:
         fields = ((name, obj.iloc[at]) for at, name in enumerate(obj.index) if _is_suspect(name))
     for name, value in fields:
-        is_text = isinstance(value, str) and secrets.is_distinctive(value)
-        if is_text and is_secret(name, value, in_column=True):
-            yield _SecretColumn(name, [value])
+        if not isinstance(value, str):
+            continue
+        if is_secret(name, value, in_column=True):
+            yield _SecretColumn(name, [value], is_single=always_holds_secret(name))
+        elif login := _LOGIN.match(value):
+            yield _SecretColumn("password", [login[1]])
 
 
 def _settings_in(obj: Any) -> Iterator[_SecretColumn]:
@@ -399,7 +404,7 @@ def _within_reach_of(command: Any, folder: str) -> dict[str, str]:
         if effect.category == "read" and (effect.path == "*" or effect.path.endswith("**")):
             found |= dict.fromkeys(_files_below(effect.path.rstrip("*") or folder), "")
         elif effect.category == "read":
-            found[effect.path] = ""
+            found.setdefault(effect.path, "")
         for word in effect.command.split() if effect.native else ():  # of an unknown program
             path = os.path.join(folder, word)
             is_sqlite = path.lower().endswith(_SQLITE)
@@ -468,7 +473,7 @@ def _constants(owner: ModuleType | type) -> Iterator[tuple[str, str]]:
     for one in owner.__mro__ if isinstance(owner, type) else [owner]:
         if not is_library(module_of(one) if isinstance(one, type) else vars(one).get("__name__")):
             for name, value in list(vars(one).items()):
-                if type(value) is str and not re.fullmatch(r"[A-Za-z_]*|\[\w+\]", value):  # a label
+                if type(value) is str and not _LABEL.fullmatch(value):
                     yield name, value
 
 

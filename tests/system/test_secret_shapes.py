@@ -886,6 +886,12 @@ def test_passwords_in_sentences_tables_sections_and_calls(place):
         "{'patient_key': 'd41d8cd98f00b204e9800998ecf8427e'}",
         str([{"shipment_key": f"{n}e41d8cd98f00b204e9800998ecf842e"} for n in range(2)]),
         "Args:\n    password: Used when signing in\n    api_key: Optional service key\n",
+        "JOIN DimAccount a ON f.AccountKey = a.AccountKey",
+        "UPDATE users SET password = :password WHERE id = 1; SET password = $1 WHERE id = $2",
+        'df.rename(columns={"AccountKey": "account_id"}).astype({"account_key": "int64"})',
+        '{"jsonwebtoken": "^9.0.2", "next-auth": "~4.24.5"}',
+        "[{'CUSTOMER_KEY': 'e41d8cd98f00b204e9800998ecf8427e', 'PRODUCT_KEY': 'sku-1001'}]",
+        'parser.add_argument("--user", help="with a password", default="ann1")',
         "id,psw\n1,0.53\n2,1.2\n",
         "Uid={user};Pwd={db2_password};",
         'auth.login(request, "shop.Backend"); tokens = {"model": "gpt-4o-mini", "n": 3}',
@@ -919,6 +925,11 @@ def test_rows_counts_and_sentences_about_secrets_stay_whole(text):
             "c41d8cd98f00b204e9800998ecf8427e",
         ),
         ("db:\n  password: {}\n", "Blue horse battery 9"),
+        ('DB_PASSWORD = env("DB_PASSWORD", default="{}")', MIXED),
+        ('    db_password: str = Field(default="{}")', MIXED),
+        ('PASSWORD = os.getenv("DB_PASSWORD") or "{}"', MIXED),
+        ('parser.add_argument("--password", default="{}")', MIXED),
+        ("echo ${{DB_PASSWORD:-{}}}", MIXED),
         ("{{'password': {}}}", "1234"),
         ("{{'user': 'ann', 'port': 1, 'password': {}}}", "1234"),
         ("{{'password': {}, 'user': 'ann'}}", "1234"),
@@ -975,10 +986,12 @@ def test_a_password_in_any_kind_of_settings_object(definition):
     assert model.requests[-1].messages[-1].text == "[secret:PASSWORD]"
 
 
-@pytest.mark.parametrize("name", ["api_key.txt", "db_password", "secrets/fred.txt", ".secrets/db"])
+@pytest.mark.parametrize(
+    "name", ["api_key.txt", "db_password", "secrets/fred.txt", "token.json", ".vault_pass"]
+)
 @pytest.mark.parametrize("in_code", [False, True])
 def test_a_file_that_is_named_for_the_one_secret_in_it(name, in_code):
-    value = f"{MIXED}{len(name)}{in_code}"  # one that no earlier test has shown
+    value = f"{MIXED},{len(name)}{name[1]}{in_code}"  # one that no earlier test has shown
     Path(name).parent.mkdir(exist_ok=True)
     Path(name).write_text(f"{value}\n")
     step = py(f"print(open({name!r}).read())") if in_code else call("read", path=name)
@@ -1042,3 +1055,15 @@ def test_a_file_with_a_title_above_its_header(title):
     model = FakeModel([py("print(open('users.csv').read().split(';')[-2])"), "Done."])
     peter("Look.", model=model)
     assert model.requests[-1].messages[-1].text == "[secret:password]"
+
+
+def test_a_constant_of_letters_alone():
+    config = type("Config", (), {"SMTP_PASSWORD": "qzxvkwjrplmtnbhd"})
+    assert run_code("print(config.SMTP_PASSWORD)", {"config": config}) == "[secret:SMTP_PASSWORD]"
+
+
+def test_a_secret_column_that_starts_with_one_word():
+    key = made_up(23)
+    users = pytest.importorskip("pandas").DataFrame({"token": ["pending"] * 300 + [key]})
+    told = run_code("print(*users.token[-2:])", {"users": users})
+    assert told == "pending [secret:token]"
