@@ -10,7 +10,7 @@ import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._analysis.paths import CLEARS_WORKSPACE, file_effect
+from .._analysis.paths import CLEARS_WORKSPACE, Action, file_effect
 from .._core.messages import Image
 from .._core.risk import Effect, Risk, effects_of, summed
 from .._core.tools import Outcome, failure
@@ -288,10 +288,15 @@ class PythonCall:
                 effects.append(
                     Effect(2, "file_write", "changes a database", sql="*", path=change.path)
                 )
-        for path in step.native_writes:
-            action = "write" if os.path.lexists(path) else "delete"
-            effects.append(file_effect(action, path, self._tool_context.path_context))  # type: ignore[arg-type]
+        effects += map(self._change_of, step.native_writes)
+        # The mode has let these through already, but no rule has seen their paths.
+        for path in step.unannounced_changes():
+            effects.append(self._change_of(path)._replace(level=0, alarm=None))
         return effects
+
+    def _change_of(self, path: str) -> Effect:
+        action: Action = "write" if os.path.lexists(path) else "delete"
+        return file_effect(action, path, self._tool_context.path_context)
 
     def _is_own(self, name: str, step: ObservedStep) -> bool:
         """Tell whether a variable is the agent's, so that changing it needs no approval."""

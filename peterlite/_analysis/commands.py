@@ -305,14 +305,14 @@ class Shell:
         self.note(Effect(4, "dynamic", text, path="*", alarm="delete_outside", native=True))
 
     def mentions(self, words: list[str]) -> None:
-        """Note the secret files among the arguments, since an unknown program may read them."""
+        """Note the files among the arguments, since an unknown program may read them."""
         for word in dict.fromkeys(words):
-            path = re.split("[=@]", word)[-1]
-            if (
-                0 < len(path) < 300
-                and (effect := named_effect("read", path, self.path_context)).secret
-            ):
-                self.note(effect)
+            if 0 < len(path := re.split("[=@]", word)[-1]) < 300:
+                effect = named_effect("read", path, self.path_context)
+                if effect.secret:
+                    self.note(effect)
+                elif os.path.isfile(effect.path):
+                    self.note(effect._replace(level=0))  # for rules to see
 
     def read_variable(self, name: str) -> None:
         """Note a read of a variable if it is a secret. "*" is the whole environment."""

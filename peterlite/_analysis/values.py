@@ -347,6 +347,9 @@ def _library_name(obj: object, module: object, name: str) -> str:
         if _is(loaded, ModuleType) and vars(loaded).get(name) is obj:
             module = ".".join(parts[:end])
             break
+    top = sys.modules.get(parts[0]) if parts else None
+    if _is(top, ModuleType) and vars(top).get(short := name.partition("_")[2]) is obj:
+        module, name = parts[0], short  # as duckdb.sql, whose own name is module_sql
     return f"{public(module)}.{name}".lstrip(".")
 
 

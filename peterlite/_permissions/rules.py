@@ -22,6 +22,7 @@ from .._system.keys import RULE_ACTIONS
 from .._system.misnamed import listing, nearest, warn_once
 
 _CHANGES = ("file_write", "file_delete")
+_LONG_OPTIONS = {"-f": "--force", "-r": "--recursive"}
 
 
 class Attempt(NamedTuple):
@@ -126,8 +127,10 @@ def _names_tool(name: str, attempt: Attempt, strict: bool) -> bool:
 def _names_command(pattern: str, command: str, strict: bool) -> bool:
     if not strict:
         return fnmatchcase(command, pattern) or fnmatchcase(command, pattern.removesuffix(" *"))
-    program, _, rest = command.partition(" ")
-    commands = (command, f"{os.path.basename(program)} {rest}".strip())
+    path, _, rest = command.partition(" ")
+    program = os.path.basename(path)
+    unversioned = re.sub(r"^(python|pip)[\d.]+$", r"\1", program)
+    commands = (command, f"{program} {rest}".strip(), f"{unversioned} {rest}".strip())
     # It may be a list of commands. A command's words have lost their quotes.
     listed = (one.strip(" []").removeprefix("sh:") for one in re.split("[,|]", pattern))
     for one in filter(None, (pattern, *listed)):
@@ -166,7 +169,7 @@ def _words_and_options(command: str) -> tuple[str, list[str]]:
             options.append(word)
         else:
             words.append(word)
-    return " ".join(words), options
+    return " ".join(words), [_LONG_OPTIONS.get(option, option) for option in options]
 
 
 def _names_function(pattern: str, function: str, strict: bool) -> bool:
@@ -229,6 +232,7 @@ def permissions(
 _WILD = re.compile(r"[*?\[]")
 _PIECES = re.compile(r"\*\*/|/\*\*$|\*\*|\*|\?|\[!?[\w.-]+\]|.", re.DOTALL)
 _MEANINGS = {"**/": FOLDERS, "/**": BELOW, "**": ANYTHING, "*": STAR, "?": "[^/]"}
+_OTHER_SUFFIX = {".yml": ".yaml", ".yaml": ".yml", ".xls": ".xlsx", ".jpg": ".jpeg"}
 _IGNORES_CASE = sys.platform in ("win32", "darwin")
 _MOST_SEARCHED = 20_000  # names below a folder, after which it counts as holding a match
 
@@ -270,6 +274,9 @@ def escaped_path(path: str) -> str:
 def _readings(pattern: str, project: str) -> list[str]:
     """List all that the pattern may have been meant to say."""
     found = [pattern, re.sub(r"[][]", "?", pattern), re.sub(r" */ *", "/", pattern)]
+    found.append(_corrected(pattern, project))
+    stem, suffix = os.path.splitext(pattern)
+    found.append(stem + _OTHER_SUFFIX.get(suffix, suffix))
     words = [word for word in pattern.split() if word not in ("and", "or")]
     if all(re.search(r"\w", word) and re.search(r"[/*.]", word) for word in words):
         found += words  # a list with only spaces between its paths
@@ -279,7 +286,8 @@ def _readings(pattern: str, project: str) -> list[str]:
         found.append(f".{pattern}")  # as in .gitignore
     top = re.match(r"(\w[\w .-]*)/.", pattern)
     if top and _was_absent(os.path.join(project, top[1])):
-        found.append(f"*/{pattern}")  # raw/** for data/raw/**
+        # raw/** for data/raw/**. Any deeper, it could reach into a virtual environment's packages.
+        found += [f"{'*/' * depth}{pattern}" for depth in (1, 2, 3)]
     found += [f"./{one}" for one in found if "/" not in one.rstrip("/")]
     return [_anywhere(one) for one in dict.fromkeys(found)]
 
@@ -288,6 +296,27 @@ def _readings(pattern: str, project: str) -> list[str]:
 def _was_absent(path: str) -> bool:
     """Tell whether a path was absent when first looked for. Making it must loosen no rule."""
     return not os.path.lexists(path)
+
+
+@functools.cache
+def _corrected(pattern: str, project: str) -> str:
+    """Return the pattern with its first name that does not exist replaced by a like one, if any."""
+    folder, part = _first_missing(pattern, project)
+    # Short names are alike by chance, and so are .env and .venv.
+    near = _nearly(part, listing(folder)) if len(part) > 3 and part[0] != "." else None
+    return f"/{pattern}/".replace(f"/{part}/", f"/{near}/", 1)[1:-1] if near else pattern
+
+
+def _first_missing(pattern: str, project: str) -> tuple[str, str]:
+    """Return the pattern's last folder that exists, and the name that is not in it, or ""."""
+    folder = project
+    for part in map(str.strip, os.path.expanduser(pattern).split("/")):
+        if _WILD.search(part):
+            break
+        if not os.path.lexists(os.path.join(folder, part)):
+            return folder, part
+        folder = os.path.join(folder, part or "/")
+    return folder, ""
 
 
 def _anywhere(pattern: str) -> str:
@@ -439,9 +468,10 @@ def _check_path(rule: Rule, pattern: str, project: str, variables: Collection[st
         return
     if pattern.startswith("!"):
         raise _mistake(rule, "A path cannot be negated with !. Name the paths to protect.")
-    if re.search(rf"^\^|\$$|(^|/)\.\*/?\.({_DATA_SUFFIXES.replace(' ', '|')})$", pattern):
+    if re.search(r"^\^|\$$|(^|/)\.\*/\.\w+$", pattern):  # a backslash has become a slash
         raise _mistake(rule, _NO_REGEX)
-    if re.search(r"\w/\.[*+]", pattern) and not glob.glob(pattern, root_dir=project):
+    may_be_regex = re.search(rf"\w/\.[*+]|^\.\*\.({_DATA_SUFFIXES.replace(' ', '|')}|py)$", pattern)
+    if may_be_regex and not glob.glob(pattern, root_dir=project):
         raise _mistake(rule, f"{_NO_REGEX} For hidden files that are yet to come, write .?*.")
     if re.search(r"(^|/)(%|\.\.\.)(/|$)|\s#\s", pattern):
         raise _mistake(rule, "A path is a glob, such as data/**/*.csv, and takes no comment.")
@@ -451,7 +481,7 @@ def _check_path(rule: Rule, pattern: str, project: str, variables: Collection[st
         raise _mistake(rule, f"For every file write **, and for a folder {pattern}/.")
     if pattern in variables and rule.pattern.tool != "read":
         _doubt(rule, f"For the variable write python(var:{pattern}), and for a path {pattern}/.")
-    _check_folders(rule, pattern, project)
+    _check_missing(rule, pattern, project)
     _check_inner_folder(rule, pattern, project)
     _check_suffix(rule, pattern)
 
@@ -467,20 +497,11 @@ def _check_suffix(rule: Rule, pattern: str) -> None:
         _misspelt(rule, suffix, near, f"Did you mean *.{near}?")
 
 
-def _check_folders(rule: Rule, pattern: str, project: str) -> None:
+def _check_missing(rule: Rule, pattern: str, project: str) -> None:
     """Point out a path that does not exist but nearly does, which is likely a slip."""
-    folder = project
-    for part in map(str.strip, os.path.expanduser(pattern).split("/")):
-        if re.search(r"[*?\[]", part):
-            return
-        if not os.path.lexists(os.path.join(folder, part)):
-            _check_missing(rule, pattern, folder, part, project)
-            return
-        folder = os.path.join(folder, part or "/")
-
-
-def _check_missing(rule: Rule, pattern: str, folder: str, part: str, project: str) -> None:
-    """Say what a path may stand for, whose `part` is not in `folder`."""
+    folder, part = _first_missing(pattern, project)
+    if not part:
+        return
     names, fixed = listing(folder), _split_at_wildcard(pattern)[0].rstrip("/")
     with_suffix = (f"{part}.{suffix}" for suffix in _DATA_SUFFIXES.split())
     near = _nearly(part, names) or next((name for name in with_suffix if name in names), None)
@@ -493,6 +514,8 @@ def _check_missing(rule: Rule, pattern: str, folder: str, part: str, project: st
         is_sure = (is_same_kind or lacks_suffix) and os.path.lexists(corrected)
         if is_sure and "/" in fixed and part[0] != ".":
             raise _wrong_name(rule, part, advice)
+        if _corrected(pattern, project) != pattern:
+            advice += f" It covers that too. If it should not, write {part}* in it."
         _misspelt(rule, part, near, advice)
     elif " " in part and names.issuperset(part.split()):
         raise _mistake(rule, "Put commas between paths.")
@@ -541,9 +564,11 @@ def _check_function(rule: Rule, name: str, variables: Collection[str]) -> None:
     if name not in (*known, *_OUR_NAMES.split()) and name in table("commands"):
         _doubt(rule, f"For the command, write python(sh:{name}).")
         return
+    if "*" in last:
+        return
     if owner in sys.modules and last in listed - known and name not in table("functions"):
         raise _mistake(rule, f"{owner} has no {last}. Write python(fn:{last}).")
-    near = nearest(last, known, cutoff=0.82) if "*" not in last else None
+    near = nearest(last, known, cutoff=0.82)
     if near and near.lower() != last.lower() and "*" not in near:
         _misspelt(rule, last, near, f"Did you mean {name.removesuffix(last)}{near}?")
 
@@ -557,4 +582,4 @@ def _wrong_name(rule: Rule, name: str, advice: str) -> ConfigError:
 
 
 def _doubt(rule: Rule, advice: str) -> None:
-    warn_once(f"Check {rule}, which may protect nothing. {advice}")
+    warn_once(f"Check {rule}, which may be mistaken. {advice}")

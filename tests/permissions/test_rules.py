@@ -16,6 +16,7 @@ from peterlite import (
     ConfigError,
     Deny,
     FakeModel,
+    PeterWarning,
     Policy,
     UsageError,
     cassette,
@@ -302,8 +303,9 @@ def test_a_path_rule_works_as_people_type_it(rule):
     assert fate(call("read", path="data/raw/a.csv"), "auto") == "runs"
 
 
-def test_a_folder_that_is_not_at_the_root_is_covered_one_level_down():
+def test_a_folder_that_is_not_at_the_root_is_covered_further_down():
     permissions(deny="write(raw/**)")
+    assert fate("import os; os.makedirs('src/app/raw/new')", "auto") == "refused"
     assert fate(OVERWRITE, "auto") == "refused"
     os.mkdir("raw")
     assert fate(OVERWRITE, "auto") == "refused"
@@ -454,6 +456,12 @@ def test_a_rules_braces_stand_for_at_most_256_paths():
         ("python(fn:shutil)", "import shutil; shutil.copy('data/raw/a.csv', 'b')", "refused"),
         ("python(var:XS)", "xs.append(1)", "refused"),
         ("python(sh:^git push.*)", "peter.sh('git push')", "refused"),
+        ("python(fn:os.*)", "import os; os.getcwd()", "refused"),
+        ("python(fn:os.*)", "len(xs)", "runs"),
+        ("Bash(git push --force:*)", "peter.sh('git push -f')", "refused"),
+        ("Bash(pip install:*)", "peter.sh('pip3 install --help')", "refused"),
+        ("write(*.yml)", "open('prod.yaml', 'w').close()", "refused"),
+        ("read(data/raw/**)", "peter.sh('iconv data/raw/a.csv')", "refused"),
         ("python(sh:rm -rf*)", "peter.sh('rm -f -r gone')", "refused"),
         ("python(sh:git push --force*)", "peter.sh('git push origin --force')", "refused"),
         ("python(sh:echo a --force*)", "peter.sh('echo b a --force')", "runs"),
@@ -593,3 +601,42 @@ def test_a_delete_that_no_guard_would_see_asks_in_auto(code):
 def test_harmless_input_asks_nothing_in_auto(given):
     code = f"import subprocess\nsubprocess.run({given}, stdout=-1)"
     assert fate(code, "auto", workspace={}) == "runs"
+
+
+@pytest.mark.parametrize("rule", ["write(datas/**)", "write(data/raw/a.tsv)"])
+def test_a_rule_covers_the_name_that_it_is_likely_a_slip_for(rule):
+    permissions(deny=rule)
+    with pytest.warns(PeterWarning, match="It covers that too"):
+        assert fate(OVERWRITE, "auto") == "refused"
+
+
+def test_a_star_keeps_a_rule_to_the_name_as_typed():
+    permissions(deny="write(datas*/**)")
+    assert fate(OVERWRITE, "auto") == "runs"
+
+
+@pytest.mark.posix_only("It runs gzip.")
+@pytest.mark.parametrize("run", ["peter.sh", "import os; os.system"])
+def test_what_an_unknown_program_does_to_a_protected_file_is_put_back(run):
+    permissions(deny="write(data/raw/**)")
+    assert fate(f"{run}('gzip data/raw/a.csv')", "auto") == "refused"
+    assert os.listdir("data/raw") == ["a.csv"] and Path("data/raw/a.csv").read_text() == "a\n1\n"
+
+
+@pytest.mark.parametrize("library", ["sqlite3", "duckdb"])
+@pytest.mark.parametrize(("action", "expected"), [("deny", "refused"), ("ask", "asks")])
+def test_a_rule_on_a_database_file_covers_a_connection_that_is_open(library, action, expected):
+    with closing(pytest.importorskip(library).connect("shop.db")) as con:
+        con.execute("create table t as select 1 as x")
+        permissions(**{action: "write(shop.db)"})
+        code = "con.execute('delete from t'); con.commit()"
+        assert fate(code, "auto", workspace={"con": con}) == expected
+        assert con.execute("select x from t").fetchall() == [(1,)]
+        assert fate("con.execute('select 1').fetchall()", "auto", workspace={"con": con}) == "runs"
+
+
+def test_a_rule_knows_a_function_by_the_name_that_its_library_gives_it():
+    duckdb = pytest.importorskip("duckdb")
+    permissions(deny="python(fn:duckdb.read_csv)")
+    workspace = {"read": duckdb.read_csv}
+    assert fate("read('data/raw/a.csv')", "auto", workspace=workspace) == "refused"

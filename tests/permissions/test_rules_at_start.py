@@ -43,6 +43,7 @@ MINE = tool(lambda: 1, name="send_mail")
         ("write(csv)", "write *.csv"),
         ("write(data/raw # keep)", "no comment"),
         (r"write(.*\.csv)", "regular expression"),
+        (r"write(.*\.sql)", "regular expression"),
         ("write(data/raw/.*)", "regular expression"),
         ("read(data/raw/a)", "Did you mean a.csv?"),
         ("python(fn:os.rmtree)", "Write python(fn:rmtree)."),

@@ -158,6 +158,8 @@ class Checkpoint:
         if watch.bindings or watch.mutated or watch.lost:
             variables.add(watch, number)
         self.notes |= watch.notes
+        for outer in step.enclosing:
+            outer.inner_writes.update(step.native_writes)
         self.process.add(step.process_before, number, watch.code)
         if not step.is_scan_whole:
             self._unchecked[_REST_OF_PROJECT] = "it has too many files to check them all"

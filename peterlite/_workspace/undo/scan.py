@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import glob
 import os
 import re
@@ -231,6 +232,11 @@ class Scan:
                     copy.unlink(missing_ok=True)
         return own
 
+    @functools.cached_property
+    def _stems(self) -> set[str]:
+        """The files that were there and that the step names, without their suffixes."""
+        return {_without_suffixes(p) for p in self._named if self._before[p].type == "file"}
+
     def _is_named(self, path: str) -> bool:
         """Tell whether the step names `path`, a folder that holds it, or a path in a new folder."""
         if not self.whole_project:
@@ -238,6 +244,8 @@ class Scan:
         is_new = self._before.get(path, ABSENT) == ABSENT and os.path.isdir(path)
         if is_new and any(named.startswith(path + os.sep) for named in self._named):
             return True
+        if self._before.get(path, ABSENT) == ABSENT and _without_suffixes(path) in self._stems:
+            return True  # as gzip, pdflatex and converters name what they make
         path = database_file(path)
         while path not in self._named:
             path = os.path.dirname(path)
@@ -275,6 +283,10 @@ class Scan:
             content = store.keep_bytes(copy) if isinstance(copy, bytes) else store.keep(copy)
             return old._replace(content=content)
         return old._replace(lost=TOO_LARGE if size_of(old) > store.limit else _TOO_LATE)
+
+
+def _without_suffixes(path: str) -> str:
+    return re.sub(r"(?<=[^/\\.])(\.[A-Za-z]\w*)+$", "", path)
 
 
 def _is_excluded(folder: str) -> bool:

@@ -124,6 +124,7 @@ class ObservedStep:
         self.process_before = read_process()
         self.database_changes: list[DatabaseChange] = []
         self.native_writes: list[str] = []  # the step's own, which only the scan found
+        self.inner_writes: set[str] = set()  # the same, of the helpers that it called
         self.is_scan_whole = True
         self.set_by_imports: set[str] = set()  # environment variables, which stay as imports do
         self.read: set[str] = set()  # files that it was seen to read
@@ -299,6 +300,12 @@ class ObservedStep:
         files = self._files()
         new = files.entries.keys() - self._known_files - files.unattributed
         return new | ((self.written | set(self.native_writes)) & self._known_files)
+
+    def unannounced_changes(self) -> list[str]:
+        """List the databases that it changed, and the files that its helpers' programs did."""
+        databases = [one.path for one in self.database_changes if one.is_certain and one.path]
+        files = self.inner_writes.intersection(self._differing_files()) if self.inner_writes else ()
+        return [*databases, *sorted(files)]
 
     def shown_files(self) -> str:
         """Name the files that the call has changed, for the model."""
