@@ -328,6 +328,11 @@ class Conversation(Environment):
         super().add_usage(key, usage)
         self.history.usage += usage
 
+    @property
+    def is_running(self) -> bool:
+        """Whether a turn is under way."""
+        return bool(self.history.head and self.history.head.status == "running")
+
     def record_step(self, step: CodeStep) -> None:
         """Add code that has run to the current turn."""
         self.history.add_step(step)

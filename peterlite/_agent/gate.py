@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from .._core import extensions
 from .._core.concurrency import process_lock
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from .._analysis.paths import PathContext
     from .._permissions.approval import Allow, Approval, Deny
     from .._tools.python import CodeStep
+    from .conversation import Conversation
     from .options import Options
     from .questions import Question
     from .toolbox import Toolbox
@@ -78,6 +80,7 @@ class Environment:
         self.scratch: set[str] = set()  # paths outside the project that its own code made
         self.unpriced: set[str] = set()  # models of which that has been said
         self.spent: dict[tuple[str, str], Usage] = {}  # by agent and model
+        self.forks: WeakSet[Conversation] = WeakSet()  # one set for a session and all its forks
         self.payers: list[Environment] = []  # those whose runs this one's is inside
         with as_host():
             self.has_person = terminal.is_present()
@@ -91,6 +94,13 @@ class Environment:
     def add_usage(self, key: tuple[str, str], usage: Usage) -> None:
         """Add to what one agent has spent on one model."""
         self.spent[key] = self.spent.get(key, Usage()) + usage
+
+    def detach_forks(self, names: Iterable[str]) -> None:
+        """Give each fork at rest its own copy of these variables, which are about to change."""
+        objects = [self.workspace[name] for name in names if name in self.workspace]
+        for fork in list(self.forks):
+            if fork.overlay and fork is not self and not fork.is_running:
+                fork.overlay.detach(objects)
 
     def record_step(self, step: CodeStep) -> None:
         """Take note of code that has run. Only a conversation keeps it."""

@@ -23,7 +23,7 @@ from .._tools.python import PYTHON, CodeOutcome
 from .._workspace import ownership
 from .._workspace.timeouts import interruptible, uninterrupted
 from .._workspace.undo import ObservedStep, irreversible_effects
-from .._workspace.undo.reach import words
+from .._workspace.undo.reach import exposed, words
 from .._workspace.undo.step import HeldChanges
 from .._workspace.undo.watch import used_by_workers
 from . import questions
@@ -150,6 +150,8 @@ class PythonCall:
             risk = summed([*effects_of(checked.risk), *self._granted.effects, _MAY_WRITE])
             checked = checked._replace(risk=risk)
         notes = gate.overlay.prepare(self._code, checked.risk) if gate.overlay and not held else []
+        if gate.environment.forks and gate.policy.mode != "plan":
+            gate.environment.detach_forks(exposed(gate.workspace, self._code, checked.risk))
         # Code that catches errors could swallow the one from a lock, and go on wrongly.
         may_lock = not {"except", "suppress"}.intersection(words(self._code))
         process_state = gate.environment.process_state

@@ -242,6 +242,8 @@ class Session(RunControl):
             options.workspace = None
             theirs = Conversation(options, Overlay(ours.workspace), ours.peter)
             theirs.schema_filter, theirs.granted = ours.schema_filter, list(ours.granted)
+            theirs.forks = ours.forks
+            ours.forks.add(theirs)
             fork = Session(theirs)
             fork._keep()
             theirs.history.copy_branch(ours.history)

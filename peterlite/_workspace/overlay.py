@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from .._core.risk import Risk
@@ -41,6 +41,13 @@ class Overlay:
             originals = {n: obj for n, obj in before.items() if self.namespace[n] is not obj}
             self.on_copy(originals, {name: self.namespace[name] for name in originals})
         return problems
+
+    def detach(self, objects: Iterable[Any]) -> None:
+        """Take private copies of these objects, which the parent is about to change."""
+        changing = set(map(id, objects))
+        names = [name for name, obj in self.namespace.items() if id(obj) in changing]
+        if names := [name for name in names if not is_hidden(name)]:
+            self.prepare("\n".join(names), Risk(2))
 
     def own(self) -> dict[str, Any]:
         """Return the variables that the child assigned or changed."""

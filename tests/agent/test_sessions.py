@@ -204,3 +204,15 @@ def test_compact_now_and_before_a_new_prompt():
     s.undo()
     configure(compact_at=None)
     assert len(s.ask("Other.").messages) == 6 and len(model.requests[-1].messages) == 4
+
+
+def test_a_fork_does_not_see_what_its_parent_does_or_undoes_later():
+    xs, log = [1], {"rows": []}
+    s = session("log['rows'].append(1)", xs=xs, log=log)
+    fork = s.fork()
+    grandchild = fork.fork()
+    s.ask("xs.append(2)")
+    assert s.rewind(0).complete and (xs, log) == ([1], {"rows": []})
+    s.ask("xs.append(3)")
+    for one in (fork, grandchild):
+        assert one.ask("peter.result([xs, log])").value == [[1], {"rows": [1]}]
