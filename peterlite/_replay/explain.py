@@ -21,6 +21,10 @@ HOW_TO_RECORD = (
     "To record it, run with a model and replay='auto': PETERLITE_REPLAY=auto, --replay auto "
     "for a script, or --peter-replay=auto under pytest."
 )
+_SAME_DATA = (
+    "No change in the data was found. If the code draws at random, as df.sample does, set a seed "
+    "before the call. If it shows rows in no fixed order, ask for them sorted."
+)
 _PLACES, _LINES, _WIDTH = 5, 3, 160  # of a difference: places, lines at each, and characters
 _NAMED, _COMPARED = 5, 2000
 
@@ -68,6 +72,8 @@ def drift(path: Path, entry: CassetteEntry, lookup: Lookup) -> str:
         more = f", and {len(reads) - _NAMED} more" if len(reads) > _NAMED else ""
         lines.append(f"What was read or shown differs: {', '.join(reads[:_NAMED])}{more}.")
     if not lookup.same_results(entry):
+        if not (changed or reads):
+            lines.append(_SAME_DATA)
         lines.append(f"The result of step {lookup.replay_context.steps} differs:")
         noise = lookup.noise(entry)
         sides = (entry.fields.get("results", []), lookup.results(noise))

@@ -65,6 +65,7 @@ _TIME = r"(?:[01]?\d|2[0-3]):[0-5]\d:[0-5]\d(?:[.,]\d+)?"
 _MOMENT = rf"\d{{4}}-\d\d-\d\dT(?!00:00:00(?![.,]\d*[1-9])){_TIME}(?:Z|[-+]\d\d:?\d\d)?"
 _FLOAT = r"-?(?:\d+\.\d*(?:e[-+]?\d+)?|\d+e[-+]\d+)(?!\w|\.\d)"
 _READING = re.compile(rf"(?<![\w.])({_MOMENT}|{_FLOAT})")
+_POLARS_ROWS = re.compile(r"(?<=═╡\n)(?:│.*\n)+")
 _PLACES = (
     (r"(?<=at )0x[0-9a-fA-F]{7,16}\b|\b0x[0-9a-fA-F]{9,16}\b", "<address>"),
     (r"<tmp>[/\\]+(?:tmp\w{8}|pytest-of-[^/\\]+[/\\]+pytest-\d+(?:[/\\]+popen-gw\d+)?)", "<tmp>"),
@@ -152,13 +153,18 @@ def results_match(recorded: list[dict[str, Any]], now: list[dict[str, Any]], noi
 def _same_result(old: dict[str, Any], new: dict[str, Any], noise: Noise) -> bool:
     if any(old.get(name) != new.get(name) for name in ("error", "digest")):
         return False
-    return all(
-        ("digest" in old and _is_excerpt(old.get(name, "")))
-        or same_text(
-            _normalized(old.get(name, ""), noise), _normalized(new.get(name, ""), noise), noise
-        )
-        for name in _TEXTS
-    )
+    for name in _TEXTS:
+        if "digest" in old and _is_excerpt(old.get(name, "")):
+            continue
+        then, now = (_normalized(_rows_sorted(one.get(name, "")), noise) for one in (old, new))
+        if not same_text(then, now, noise):
+            return False
+    return True
+
+
+def _rows_sorted(text: str) -> str:
+    """Sort the rows of the tables that polars has printed, since it groups in no fixed order."""
+    return _POLARS_ROWS.sub(lambda rows: "".join(sorted(rows[0].splitlines(keepends=True))), text)
 
 
 def _is_excerpt(text: str) -> bool:

@@ -250,3 +250,15 @@ def test_a_name_with_combining_marks_is_data_like_any():
         act("len(नाम)", workspace={"नाम": [1]})
     with cassette("c.jsonl", replay="replay"), pytest.raises(DriftError, match="नाम"):
         act("len(नाम)", workspace={"नाम": [2]})
+
+
+def test_the_order_of_polars_groups_is_no_drift():
+    df = pytest.importorskip("polars").DataFrame({"shop": list("abcdefgh") * 2, "n": range(16)})
+    run(replies=[py("print(df.group_by('shop').sum())"), "Done."], workspace={"df": df})
+    assert all(run(workspace={"df": df}).replayed for _ in range(5))
+
+
+def test_drift_on_the_same_data_names_the_usual_causes():
+    run(replies=[py("import random; print(random.random())"), "Done."], workspace={})
+    with pytest.raises(DriftError, match="set a seed"):
+        run(workspace={})
