@@ -141,8 +141,11 @@ def open_figures() -> list[Any]:
 
 
 @contextlib.contextmanager
-def collecting(figures: list[Any], code: str = "") -> Iterator[None]:
-    """Add to the list the last figures that are made meanwhile, by this `code` if it is known."""
+def collecting(figures: list[Any], code: str = "") -> Iterator[deque[Any]]:
+    """Add to the list the last figures that are made meanwhile, by this `code` if it is known.
+
+    It yields those made so far, with the blank ones.
+    """
     # A notebook's plt.show() closes a figure, so each must be noted as it is made.
     for module, _, imports in _LIBRARIES:
         if module not in sys.modules and "import" in code and re.search(imports, code):
@@ -151,7 +154,7 @@ def collecting(figures: list[Any], code: str = "") -> Iterator[None]:
     was_loaded = "matplotlib.figure" in sys.modules
     made: deque[Any] = deque(maxlen=MOST_KEPT + 1)  # the last one shows that some are lost
     with _noting(), Scope(_made, made):
-        yield
+        yield made
     if not was_loaded:  # as by df.plot(), so every open figure is new
         made += open_figures()
     figures += figures_in(made)

@@ -89,7 +89,25 @@ def _decimal_options(context: Any) -> Values:
     return {name: getattr(context, name) for name in ("prec", "rounding", "Emin", "Emax")}
 
 
+def _set_polars_option(polars: Any, name: str, value: Any) -> None:
+    import json
+
+    kind = "environment" if name.startswith("POLARS_") else "direct"
+    polars.Config.load(json.dumps({kind: {name: value}}))
+
+
+# The other options of polars are environment variables, which may have been set before its import.
+_POLARS_DEFAULTS = {
+    "set_fmt_float": "mixed",
+    "set_float_precision": None,
+    "set_thousands_separator": "",
+    "set_decimal_separator": ".",
+    "set_trim_decimal_zeros": False,
+}
 _LIBRARIES = {
+    "polars": _LibraryOptions(
+        "show_versions", lambda p: p.Config.state(), _set_polars_option, lambda _: _POLARS_DEFAULTS
+    ),
     "decimal": _LibraryOptions(
         "getcontext",
         lambda decimal: _decimal_options(decimal.getcontext()),
@@ -147,14 +165,34 @@ class ProcessState:
     def saved(self) -> tuple[Any, ...]:
         """Return the session's settings and open figures, for `restore`."""
         options = {name: dict(values) for name, values in self._options.items()}
-        figures = [m for m in figure_managers().values() if id(m.canvas.figure) in self._figures]
-        return options, self._filters, dict(self._seeded), figures
+        return options, self._filters, dict(self._seeded), self._open_figures()
 
     def restore(self, saved: tuple[Any, ...]) -> None:
         """Go back, or forward, to what `saved` returned."""
         self._options, self._filters, self._seeded, figures = saved
         with _lock:
             self._show(figures, self._others())
+
+    def hand_over(self) -> None:
+        """Make the session's settings the user's, as its code would if it ran outside a step."""
+        options, self._options = self._options, {"pandas": dict(_PANDAS_DISPLAY)}
+        options["pandas"] = {
+            name: value
+            for name, value in options["pandas"].items()
+            if (name, value) not in _PANDAS_DISPLAY.items()
+        }
+        with _lock:
+            _write(_read(), options)
+            if self._filters is not None:
+                _set_filters(warnings.filters, self._filters)  # type: ignore[arg-type]
+            for module, state in self._seeded.items():
+                getattr(sys.modules[module], _GENERATORS[module][1])(state)
+            self._filters, self._seeded = None, {}
+            for manager in self._open_figures():  # the last becomes the current one
+                figure_managers().move_to_end(manager.num)
+
+    def _open_figures(self) -> list[Any]:
+        return [m for m in figure_managers().values() if id(m.canvas.figure) in self._figures]
 
     def _show(self, ours: list[Any], theirs: list[Any]) -> None:
         """Make these pyplot's open figures. The user's last one is the current one."""

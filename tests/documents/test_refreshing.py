@@ -358,3 +358,38 @@ def test_an_answer_from_what_a_describer_said():
         assert plain(**saying("bad"))["s"].text
     assert "bad" in sent(refresh("Poor.", **saying("bad")))
     assert run(**saying("bad"))["s"].text == "Poor."
+
+
+def test_a_table_that_only_sql_names_is_data():
+    module, frame = pytest.importorskip("duckdb"), pytest.importorskip("pandas").DataFrame
+    code = "print(engine.sql('select max(n) from sales'))"
+    record(py(code), "Three.", engine=module, sales=frame({"n": [3]}))
+    assert plain(xs=[1, 2, 3], engine=module, sales=frame({"n": [3]}))["s"].text == "Three."
+    with pytest.raises(DriftError, match="has changed since: sales"):
+        assert plain(xs=[1, 2, 3], engine=module, sales=frame({"n": [4]}))["s"].text
+
+
+@pytest.mark.parametrize("draw", ["random.random()", "random.Random().random()"])
+def test_words_about_a_random_draw_are_not_given_for_another(draw):
+    record(py(f"import random\nprint({draw})"), "It is small.")
+    with pytest.raises(DriftError, match="printed something else"):
+        assert plain(xs=[1, 2, 3])["s"].text
+
+
+def test_a_script_goes_on_alike_whether_its_block_is_written_or_run():
+    source = f"import random\nrandom.seed(1)\n{JOB}\ndrawn = random.random()"
+    first = record(py("random.seed(42)\nprint(random.random())"), "Done.", source=source)
+    again = plain(xs=[1, 2, 3])
+    assert (again["drawn"], again["s"].text) == (first["drawn"], "Done.")
+    assert "same_output" not in text()
+
+
+def test_a_block_does_not_draw_on_a_figure_that_is_open():
+    pytest.importorskip("matplotlib").use("Agg")
+    import matplotlib.pyplot as plt
+
+    source = f"plt.close('all')\nplt.plot([5, 6])\n{JOB}\nlines = len(plt.gca().lines)"
+    code = "plt.plot(xs)\nplt.plot(xs)\npeter.result(len(plt.gca().lines))"
+    runs = [record(py(code), "Done.", source=source, plt=plt), plain(xs=[1, 2, 3], plt=plt)]
+    plt.close("all")
+    assert [(names["s"].value, names["lines"]) for names in runs] == [(2, 2), (2, 2)]

@@ -31,12 +31,15 @@ def plt():
         ("np.seterr(all='raise')", "np.geterr()"),
         ("plt.rcParams['font.size'] = 33", "plt.rcParams['font.size']"),
         ("plt.style.use('ggplot')", "plt.rcParams['axes.facecolor']"),
+        ("pl.Config.set_float_precision(1)", "pl.Series([0.125])"),
+        ("pl.Config.set_tbl_rows(2)", "pl.Series(range(9))"),
         ("random.seed(1)", "hash(random.getstate())"),
         ("np.random.seed(1)", "np.random.get_state()[1][:3]"),
     ],
 )
 def test_a_setting_holds_for_the_sessions_steps_alone(change, look, plt):
     workspace = {"warnings": warnings, "random": random, "np": np, "pd": pd, "plt": plt}
+    workspace["pl"] = pytest.importorskip("polars")
     before = str(eval(look, workspace))
     s = act(f"{change}\nprint({look})", f"print({look})", workspace=workspace)
     first, second = results(s)
@@ -69,6 +72,13 @@ def test_the_users_figures_are_neither_drawn_on_nor_closed(plt):
     )
     assert (len(axes.lines), axes.get_title()) == (0, "")
     assert (len(theirs.axes[0].lines), theirs.axes[0].get_title()) == (1, "Theirs")
+
+
+def test_the_model_is_told_when_it_saves_a_blank_figure(plt):
+    plt.plot([1, 2])
+    steps = "plt.savefig('a.png'); plt.close()", "plt.plot([1]); plt.savefig('a.png')"
+    blank, drawn = results(act(*steps, workspace={"plt": plt}))
+    assert "no data is drawn" in blank and "no data is drawn" not in drawn
 
 
 def test_a_figure_that_the_code_names_is_reported(plt):

@@ -141,6 +141,7 @@ class Recording:
         block = draft.block(self._id, {"given": self._given, "data": data}, footer)
         if not draft.obstacle:
             self._conversation.inputs.disown()
+            self._conversation.process_state.hand_over()  # as the block will from now on
             hashes.note_turns(self._records, block, self._inputs.hashes)
         if block.lines() != self._written:
             self._written = block.lines()

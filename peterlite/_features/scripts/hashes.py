@@ -351,6 +351,7 @@ _CLOCK = {"now", "today", "utcnow", "time", "localtime", "gmtime"}
 # These ask about the environment, or about a file without opening it in Python.
 _PROBES = {"environ", "getenv", "exists", "isfile", "isdir", "is_file", "is_dir", "stat"}
 _PROBES |= {"getsize", "getmtime", "FileNotFoundError", "OSError", "LocalFileSystem"}
+_OWN_ENTROPY = re.compile(r"\b(?:default_rng|RandomState|Random|uuid4)\(\)")
 _BOUND_DATABASE = re.compile(r"\battach\s+(database\s+)?[?:]", re.IGNORECASE)
 _READER = re.compile(r"(read|scan|load|open)(_\w+)?|imread|parse|connect|sql|File|[Dd]ataset")
 # These open files in Python, or through one of the libraries below.
@@ -374,6 +375,7 @@ def reads_unseen(code: str, workspace: dict[str, Any]) -> bool:
         _CLOCK.intersection(map(last_name, calls))
         or texts & {"now", "today"}
         or names & _PROBES
+        or _OWN_ENTROPY.search(code)
         or any(map(_BOUND_DATABASE.search, texts))
         or any(_is_native_reader(function, workspace) for function in calls)
         or any(_has_own_inputs(workspace.get(name), workspace) for name in used)

@@ -17,6 +17,7 @@ from ..._core.messages import ToolCall
 from ..._permissions.policy import risk
 from ..._system.secrets import MARK, redact, redact_known
 from ..._tools.python import CodeStep
+from ..._workspace.figures import is_matplotlib, open_figures
 from . import selecting
 from .block import (
     KEPT_SESSION,
@@ -42,6 +43,8 @@ from .selecting import Outline, TurnPart, first_few, listed
 # Running the statement again would not stop it at the same place.
 _NOT_REPEATABLE = re.compile(r"Timeout|Halted|Cancelled|KeyboardInterrupt|SystemExit|EOF|Memory")
 _RUN_HELPERS = ("mcp", "out", "tools")  # helpers that mean something else outside a run
+_DRAWS = re.compile(r"\b(?:plt|sns)\.\w+\(|\.(?:plot|hist|boxplot)\b")
+_OPENS_FIGURE = re.compile(r"\b(?:figure|Figure|subplots|subplot_mosaic)\(")
 _SHOWN_MEMBERS = 8
 _STEP_OUTPUT = 2000  # characters that a step keeps; the model's message has more
 
@@ -72,6 +75,7 @@ class RenderedTurn:
         self._results = {message.call_id: message for message in record.messages}
         self._workspace, self._encoding = workspace, encoding
         self._written: set[str] = set()
+        self._needs_figure = _drew_beside_other_figures(record)
         self._outline, self._checks = Outline(record, workspace), checks
         self._outline.watch_outputs(from_the_start=has_unreadable)
         self.copied = self._outline.uncheckable
@@ -138,6 +142,10 @@ class RenderedTurn:
         helpers = [getattr(n, "attr", "") for n in ast.walk(tree) if _is_on_peter(n)]
         if step.nested or any(helper in _RUN_HELPERS for helper in helpers):
             self._note_obstacle("its code calls on peter in a way that works only during a run")
+        if self._needs_figure and _DRAWS.search(code):
+            self._needs_figure = False
+            if not _OPENS_FIGURE.search(code):  # a step starts with none, and a block would not
+                self._code("import matplotlib.pyplot\nmatplotlib.pyplot.figure()")
         self._code(code)
         kind = step.error.partition(":")[0]
         if failed and (step.denied or _NOT_REPEATABLE.search(kind)):
@@ -217,6 +225,12 @@ class RenderedTurn:
                 self.lines += commented_out(theirs.lines, self._encoding)
         if len(record.children) > _SHOWN_MEMBERS:
             self._add_label("Agent", f"and {len(record.children) - _SHOWN_MEMBERS} more")
+
+
+def _drew_beside_other_figures(record: Record) -> bool:
+    """Tell whether the turn made a matplotlib figure while pyplot had another one open."""
+    made = [figure.source for figure in record.figures if is_matplotlib(figure.source)]
+    return bool(made) and any(figure not in made for figure in open_figures())
 
 
 def _is_plain(statement: ast.stmt) -> bool:

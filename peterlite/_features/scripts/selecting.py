@@ -244,10 +244,12 @@ class Outline:
 
     def watch_outputs(self, *, from_the_start: bool) -> None:
         """Mark the outputs from the first step on that reads what no hash covers."""
-        has_read = from_the_start
+        has_read, is_seeded = from_the_start, False
         for part in self.parts:
             if part.step and part.is_kept:
-                has_read = has_read or reads_unseen(part.step.code, self._workspace)
+                is_seeded = is_seeded or ".seed(" in part.step.code
+                is_random = part.step.drew and not is_seeded
+                has_read = has_read or is_random or reads_unseen(part.step.code, self._workspace)
                 self.has_read_unseen = has_read
                 is_whole = not (part.step.error or part.replaced)
                 part.is_watched = has_read and is_whole and bool(part.step.output)

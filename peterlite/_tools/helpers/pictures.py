@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -19,6 +20,11 @@ from ..gated import note, step_notes
 
 MAX_FIGURES = 3  # of one step
 _GLANCE, _CLOSE_UP = (768, 512), (1000, 700)  # pixels
+_ON_CURRENT_FIGURE = re.compile(r"\bplt\.(?:savefig|title|[xy]label|gc[fa])\(")
+_BLANK = (
+    "pyplot made a figure, and no data is drawn on it. It knows only your own figures and those "
+    "that your code names. For one of the user's, use its variable, as in fig.savefig(...)."
+)
 _plotted: ContextVar[list[Any]] = ContextVar("plotted")  # what the step gave to peter.plot
 
 
@@ -29,10 +35,16 @@ def sending(context: gated.ToolContext, code: str) -> Iterator[list[str]]:
     made: list[Any] = []
     plotted: list[Any] = []
     with Scope(step_notes, notes), Scope(_plotted, plotted):
-        with collecting(made, code):
+        with collecting(made, code) as so_far:
             yield notes
+            if _ON_CURRENT_FIGURE.search(code) and any(map(_is_blank, so_far)):
+                note(_BLANK)
         context.figures += [*made, *plotted]
         _send(context, [one for one in made if is_matplotlib(one) and one not in plotted])
+
+
+def _is_blank(figure: Any) -> bool:
+    return is_matplotlib(figure) and not any(axes.has_data() for axes in figure.axes)
 
 
 def _send(context: gated.ToolContext, figures: list[Any]) -> None:
