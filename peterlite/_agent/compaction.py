@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Generator, Iterator
 
 from .._core.errors import ProviderError, warn
@@ -99,7 +100,7 @@ def compact(
     assert isinstance(reply, Reply)
     meter.charge(request, reply)
     conversation.count(reply)
-    has_words = any(map(str.isalnum, reply.text))
+    has_words = any(map(str.isalnum, re.sub(r"(?s)<think>.*?(</think>|\Z)", "", reply.text)))
     if fault := _UNFINISHED.get(reply.stop, "" if has_words else "empty"):
         raise UnusableSummaryError(
             f"The conversation was not compacted, because the model's summary was {fault}. "

@@ -201,6 +201,9 @@ class Turn(Gate):
         if outcome.is_error and (self._value_is_new or self._has_changed_value(outcome)):
             self.value, self.record.value = _NOTHING, None
             outcome.text += f"\n{wording.RESULT_DROPPED}"
+        elif self._value_is_new and self.record.reply and self.record.reply.stop == "length":
+            self.value, self.record.value = _NOTHING, None
+            outcome.text += f"\n{wording.RESULT_CUT_OFF}"
         self._value_is_new = False
         result = outcome.as_result(call)
         if outcome.raises:

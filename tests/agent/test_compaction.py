@@ -6,6 +6,7 @@ from support import call, py
 from peterlite import Deny, FakeModel, PeterError, PeterWarning, Reply, Session, configure, peter
 
 UNUSABLE = [Reply(""), Reply("... \n"), Reply("", stop="length"), Reply("So far", stop="length")]
+UNUSABLE += [Reply("<think>Hmm</think>")]
 
 
 def summarising(summary, answer="word " * 300):

@@ -5,7 +5,7 @@ import sqlite3
 import pytest
 from support import act, call, py, results, run_code, unreachable
 
-from peterlite import BudgetError, FakeModel, PeterError, Reply, cassette, describe, peter
+from peterlite import BudgetError, FakeModel, PeterError, Reply, ToolCall, cassette, describe, peter
 
 pd = pytest.importorskip("pandas")
 
@@ -99,6 +99,15 @@ def test_a_result_stays_if_a_failed_step_changed_only_what_held_it():
 def test_a_value_that_was_cut_off_is_not_accepted():
     model = FakeModel([Reply("12", stop="length"), "1234"])
     assert peter("Go.", model=model, returns=int, tools="none").value == 1234
+
+
+def test_a_result_from_a_reply_that_was_cut_off_is_not_accepted():
+    calls = (ToolCall("1", "python", {"code": "peter.result(12)"}),)
+    cut = Reply("", tool_calls=calls, stop="length")
+    model = FakeModel([cut, py("peter.result(1234)"), "Done."])
+    s = peter("Go.", model=model, returns=int)
+    assert s.value == 1234 and "cut off" in results(s)[0]
+    assert peter("Go.", model=FakeModel([cut, "Done."])).value is None
 
 
 def test_the_system_prompt_and_tools_are_small():
