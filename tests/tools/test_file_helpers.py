@@ -99,10 +99,10 @@ def test_gitignore_holds_from_above_and_can_be_lifted():
     make({".git/HEAD": ""})
     with pytest.warns(PeterWarning, match=r"git ignores them .*: a/x.log, build/\.$"):
         assert peter.find() == [".gitignore", "a/y"]
-    with pytest.warns(PeterWarning, match=r": a/x.log\.$"):
-        assert peter.ls("a") == ["y"]
+    assert peter.ls("a") == ["x.log", "y"]  # the folder is named
+    assert peter.find("*.log", "a") == peter.find("a/*.log") == ["a/x.log"]
     assert peter.find("a/*.csv") == []  # nothing that could match was left out
-    assert peter.ls("a", ignored=True) == ["x.log", "y"]
+    assert peter.find("*.log", ignored=True) == ["a/x.log"]
     assert peter.find("*", "build") == ["build/z"]
 
 

@@ -304,7 +304,8 @@ class _Skipped:
 class _Walk:
     """Goes through a folder in order of name. Links to folders are not followed.
 
-    A folder that git ignores is searched whole when it is the path, or starts the glob.
+    A folder is named if it is the path, or starts the glob. Its files count even if git ignores
+    them, and if git ignores the folder itself, it is searched whole.
     """
 
     def __init__(self, path: str, ignored: bool, skipped: _Skipped) -> None:
@@ -316,11 +317,12 @@ class _Walk:
         patterns = inherited_patterns(self._top, project)
         takes_all = ignored or (self._top != project and ignores_all(self._top, patterns))
         self._patterns = None if takes_all else patterns
+        self._is_named = path != "." and self._top != project
 
     def names(self) -> Iterator[str]:
         """Yield the names in the folder itself."""
         for entry, patterns in self._entries(self._top, self._patterns):
-            if _is_ignored(entry, patterns):
+            if _is_ignored(entry, patterns) and not (self._is_named and entry.is_file()):
                 self._skip(_IGNORED, entry.path)
             elif self._may_name(entry.path):
                 yield f"{entry.name}/" if os.path.isdir(entry) else entry.name
@@ -341,6 +343,7 @@ class _Walk:
                 is_wanted = is_named or relative.startswith(tuple(named))
             else:
                 is_wanted = any(matches(relative) for matches in matchers)
+                is_named = self._is_named or relative.startswith(tuple(filter(None, named)))
             if not is_wanted:
                 continue
             if _is_ignored(entry, patterns) and not is_named:
