@@ -433,7 +433,8 @@ class GatedCall:
         if self.gate.policy.mode == "yolo":
             return checked
         for effect in checked.attempt.effects:
-            why = self.gate.checkpoint.try_copy(effect.path) if effect.level > 1 else ""
+            is_write = effect.level > 1 and effect.category != "secret"
+            why = self.gate.checkpoint.try_copy(effect.path) if is_write else ""
             if why:
                 loss = loss_effect(effect.path, why, self.path_context.project)
                 verdict = checked.verdict._replace(action="ask", effects=(loss,), by_policy=True)

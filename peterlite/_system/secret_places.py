@@ -240,7 +240,7 @@ _TAKES_NAME_AND_VALUE = re.compile(
     r"""(?:(?<!\w)|env|environ\.\w+|define|Property|\.(?:option|config|set))\(["']$"""
 )
 
-# What code or a shell uses when a setting is absent, and the names on its line that may be its own.
+# What code or a shell uses when a setting is absent, and the names before it on its line.
 _DEFAULT = re.compile(r"""(?:default ?= ?|\) or )(["'])([^"'\n]{1,200})\1|:-([^\s{}]{1,200})\}""")
 _OWN_NAMES = re.compile(r"""^\s*(\w+) ?[:=]|(?:\(["']|\$\{)-{0,2}([\w-]+)""")
 
@@ -250,7 +250,7 @@ _NAME_END = re.compile(
     r"\s{1,40}value: | value=|, \"value\": |, 'value': "  # a list of names and values
     r"| \[\w+\]\n"  # a polars Series
     r"|: ?[\w\[\]| .]{1,30} = "  # an annotated assignment
-    r"|\]?[ \t]{0,40}(?:=>|:=|=(?!=)|:(?![:-])|<-)[ \t]{0,40}"
+    r"|\]?[ \t]{0,40}(?:=>|:=|=(?!=)|:(?!:)|<-)[ \t]{0,40}"
     r"|>|, ?(?=[\"'])|[ \t]{1,80}|,)"
 )
 _NAME_BACKWARD = re.compile(r"[\w-]*(?: (?i:ipa|ssecca|terces|etavirp)\b)?")
@@ -338,10 +338,10 @@ def _in_defaults(text: str) -> Iterator[SecretSpan]:
     for default in _DEFAULT.finditer(text):
         line = text[max(default.start() - _LOOKED_AT, 0) : default.start()].rpartition("\n")[2]
         part = default.lastindex or 0
-        for name in map("".join, _OWN_NAMES.findall(line)):
-            if is_secret(name, default[part]):
-                yield SecretSpan(*default.span(part), name, is_single=True)
-                break
+        name = "".join(["", *_OWN_NAMES.findall(line)][-1])
+        is_setting = "env" in line.lower() or not default[0].startswith(")")
+        if is_setting and is_secret(name, default[part]):
+            yield SecretSpan(*default.span(part), name, is_single=True)
 
 
 def _named(text: str, lines: str, lower: str) -> Iterator[SecretSpan]:
@@ -424,6 +424,8 @@ def _takes_value(label: _Label) -> bool:
     before, name, quote, joint = label
     if joint == ">":
         return before.endswith("<")
+    if joint == ":" and before.endswith("${"):  # `_in_defaults` finds what follows
+        return False
     if joint == ", " or (joint == "," and quote):
         return bool(quote and _TAKES_NAME_AND_VALUE.search(before))
     if joint.isspace() or joint == ",":
@@ -514,7 +516,9 @@ def _is_prose(label: _Label, value: str, ahead: str) -> bool:
     goes_on = label.joint == ":" or re.match(r" \w", ahead[len(value) :])
     if _SENTENCE.match(value):
         is_setting = label.starts_line and not label.name.istitle()
-        return not is_setting or bool(_SMALL_WORD.search(value))
+        return not is_setting or bool(_SMALL_WORD.search(value)) or len(value.split()) > 4
+    if re.fullmatch(rf"[a-z]*{CUT}", value):  # the rest of a sentence was cut off
+        return bool(re.search(r"[A-Za-z] \Z", label.before))
     return bool(goes_on and value.isalpha() and not label.starts_line)
 
 

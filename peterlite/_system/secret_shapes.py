@@ -36,7 +36,8 @@ _NEVER = re.compile(
 )
 _ROW_KEY = re.compile(
     r"(?:^|_)(?:row|record|hash|surrogate|unique|natural|business|join|group|dedup|idempotency"
-    r"|customer|patient|member|employee|order|invoice|product|item|store|event|trip)_key$"
+    r"|customer|patient|member|employee|order|invoice|product|item|store|event|trip|user|file"
+    r"|object|s_3)_key$"
 )
 # With a number, these are the key of a row, a count or a flag.
 _COUNT_OR_ROW_KEY = re.compile(
@@ -130,7 +131,8 @@ def _is_ordinary(name: str, value: str, in_column: bool) -> bool:
     is_in_keys = in_column and name.lower().endswith("key")
     is_code = is_in_keys and re.fullmatch(r"[A-Z\d_-]{1,12}|[A-Z]{1,5}(?:[-_]\d{1,8}){1,3}", value)
     is_number = re.fullmatch(r"-?\d{1,10}(?:\.\d+)?", value)
-    is_label = re.fullmatch(r"[A-Za-z ]{1,12}" if in_column else r"[a-z]+(?:_[a-z]+)+", value)
+    label = r"[A-Za-z ]{1,12}" if in_column else r"[a-z_]+_(?:id|key|name|code)"
+    is_label = re.fullmatch(label, value)
     return bool((is_code or is_number or is_label) and _COUNT_OR_ROW_KEY.search(_words(name)))
 
 

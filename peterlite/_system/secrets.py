@@ -29,6 +29,7 @@ _SECRET_NAME = re.compile(
     r"(?!(?:.*_)?(?:FILE|PATH|DIR|URL|NAME|HEADER|COMMAND|HELPER|VARIABLE|ID|LENGTH|MS)$)"
 )
 _SECRET_FOLDER = re.compile(r"(?i)\.?(?:secrets?|credentials|passwords|api_?keys)")
+_NO_SECRET = re.compile(r"(?i)(?:host|port|user|name|region|project|_id|url|email)$")
 _SECRET_FIELD = re.compile(r"auth|key|token|secret|password|cookie|sig|^code$", re.IGNORECASE)
 # SORT_KEY=customer_id is no secret, and hiding it would break recorded code.
 _MAYBE_PLAIN = r"(?i)(?:(?<!API_)(?<!API)(?<!SECRET_)(?<!ACCESS_)KEY|PASS|AUTH)$"
@@ -147,7 +148,8 @@ def secret_named_by(path: str) -> str:
     name += suffix if suffix.lower() == ".key" else ""
     if secret_shapes.name_kind(name):
         return name
-    return "secret" if _SECRET_FOLDER.fullmatch(os.path.basename(folder)) else ""
+    is_among_secrets = _SECRET_FOLDER.fullmatch(os.path.basename(folder))
+    return "secret" if is_among_secrets and not _NO_SECRET.search(name) else ""
 
 
 def notice_cells(name: str, cells: Iterable[str], text: str) -> None:
@@ -353,14 +355,20 @@ def _noticed_spans(text: str) -> Iterator[tuple[int, int, str]]:
     if present:
         text = MARK.sub(lambda found: "*" * len(found[0]), text)
     for whole, (name, before, after) in present:
-        if before or after:
-            pattern = re.escape(whole)
-        elif _WORD.fullmatch(whole):  # a short word is the password only where it is printed alone
-            pattern = rf"(?m)(?:^|(?<=^')){whole}(?='?$)"
-        else:
-            pattern = rf"(?:(?<![A-Za-z\d_])|(?<=\\[nrt])){re.escape(whole)}(?![A-Za-z\d_])"
-        for match in re.finditer(pattern, text):
-            yield match.start() + len(before), match.end() - len(after), mark_for(name)
+        start = -1
+        while (start := text.find(whole, start + 1)) >= 0:
+            end = start + len(whole)
+            if before or after or _stands_alone(text, start, end):
+                yield start + len(before), end - len(after), mark_for(name)
+
+
+def _stands_alone(text: str, start: int, end: int) -> bool:
+    """Tell whether a value is no part of a longer one. A word must have its line to itself."""
+    before, after = text[max(start - 2, 0) : start], text[end : end + 2]
+    if _WORD.fullmatch(text, start, end):
+        return bool(re.search(r"(?:\A|\n)'?\Z", before) and re.match(r"'?(?:\n|\Z)", after))
+    is_joined = re.search(r"(?<!\\)[nrt]\Z|[^\Wnrt]\Z", before, re.ASCII)
+    return not (is_joined or re.match(r"\w", after, re.ASCII))
 
 
 def _replaced(text: str, spans: list[tuple[int, int, str]]) -> str:

@@ -40,7 +40,7 @@ _TITLE_LINES = 10  # at the top of a delimited file, among which its header is l
 _START = 4  # characters, by which the cells of a long column are sifted
 # A password of letters alone, as in postgres://postgres:postgres@, is hidden only in its address.
 _LOGIN = re.compile(r"[\w+:]{1,40}://[^\s/:@]*:(?![A-Za-z]+@)([^\s/]{1,200})@")
-_LABEL = re.compile(r"[A-Za-z]{0,11}|[A-Za-z]*_[A-Za-z_]*|\[\w+\]")  # such as a column's name
+_LABEL = re.compile(r"[A-Za-z]{0,15}|[A-Za-z]*_[A-Za-z_]*|\[\w+\]")  # such as a column's name
 _LEAVES = (str, bytes, int, float, type(None), date, timedelta)
 _DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat")
 _SQLITE = (".db", ".db3", ".sqlite", ".sqlite3")
@@ -231,7 +231,7 @@ def _notice_columns(columns: list[_SecretColumn], text: str, code: str = "") -> 
 
 def _lines_about(name: str, text: str, code: str) -> str:
     """Return the lines in which a plain word is likely to be the secret of this name."""
-    is_printed = re.search(rf"\bprint\(.*\b{re.escape(name)}\b", code)
+    is_printed = re.search(rf"""\bprint\b.*(?:[\[(]["']|[.,({{ ]){re.escape(name)}\b""", code)
     return "\n".join(line for line in text.splitlines() if is_printed or name in line)
 
 
@@ -382,14 +382,17 @@ def _columns_in_file(path: str) -> list[_SecretColumn]:
             yield from dropwhile(lambda line: line.startswith("# ") or not line.strip(), every)
 
     top = list(islice(lines(), _TITLE_LINES))
-    delimiter = max(",;\t|", key=lambda one: (sum(one in line for line in top), top[0].count(one)))
+    # One in a single later line is part of a value.
+    counts = {one: sum(one in line for line in [*top, top[0]]) for one in ",;\t|"}
+    delimiter = max(counts, key=lambda one: (max(counts[one], 1), top[0].count(one)))
 
     def rows() -> Iterator[list[str]]:
         return filter(None, csv.reader(lines(), delimiter=delimiter, skipinitialspace=True))
 
     first = [[cell.strip() for cell in row] for row in islice(rows(), _TITLE_LINES)]
     # A title fills one cell of its line.
-    header = next((at for at, row in enumerate(first) if sum(map(bool, row)) > 1), 0)
+    is_header = [sum(map(bool, row)) > 1 or always_holds_secret(row[-1]) for row in first]
+    header = is_header.index(True) if any(is_header) else 0
     return _secret_columns(first[header], lambda: islice(rows(), header + 1, None))
 
 

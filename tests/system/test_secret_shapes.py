@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from support import call, py, results, run_code, unreachable
+from support import act, call, py, results, run_code, unreachable
 
-from peterlite import FakeModel, Message, UsageError, cassette, complete, peter, scrub
+from peterlite import FakeModel, Message, UsageError, cassette, complete, init, peter, scrub
 from peterlite._system import secrets
 from peterlite._system.secrets import redact
 
@@ -892,6 +892,10 @@ def test_passwords_in_sentences_tables_sections_and_calls(place):
         '{"jsonwebtoken": "^9.0.2", "next-auth": "~4.24.5"}',
         "[{'CUSTOMER_KEY': 'e41d8cd98f00b204e9800998ecf8427e', 'PRODUCT_KEY': 'sku-1001'}]",
         'parser.add_argument("--user", help="with a password", default="ann1")',
+        'connect(password=os.getenv("DB_PASSWORD"), host=os.getenv("DB_HOST") or "localhost")',
+        "PGPASSWORD=${DB_PASSWORD} psql -d ${DB_NAME:-orders_2024}",
+        'errors.get("password") or "Invalid login"',
+        "    password: Must be longer than eight characters",
         "id,psw\n1,0.53\n2,1.2\n",
         "Uid={user};Pwd={db2_password};",
         'auth.login(request, "shop.Backend"); tokens = {"model": "gpt-4o-mini", "n": 3}',
@@ -930,6 +934,8 @@ def test_rows_counts_and_sentences_about_secrets_stay_whole(text):
         ('PASSWORD = os.getenv("DB_PASSWORD") or "{}"', MIXED),
         ('parser.add_argument("--password", default="{}")', MIXED),
         ("echo ${{DB_PASSWORD:-{}}}", MIXED),
+        ("master_key: {}", "correct_horse_battery"),
+        ("password:{}", "-Zq8xV2mPw9"),
         ("{{'password': {}}}", "1234"),
         ("{{'user': 'ann', 'port': 1, 'password': {}}}", "1234"),
         ("{{'password': {}, 'user': 'ann'}}", "1234"),
@@ -1037,6 +1043,7 @@ def test_many_dates_do_not_end_the_search_for_secrets():
     ("code", "shown"),
     [
         ("print('It is', config['password'], 'here')", "It is [secret:password] here"),
+        ("print([k for k in flowers if k != 'password'])", "['rose', 'marigold']"),
         ("for pair in config.items(): print(*pair)", "user ann\npassword [secret:password]"),
         ("n = len(config['password'])\nprint(flowers)", "['rose', 'marigold']"),
     ],
@@ -1067,3 +1074,27 @@ def test_a_secret_column_that_starts_with_one_word():
     users = pytest.importorskip("pandas").DataFrame({"token": ["pending"] * 300 + [key]})
     told = run_code("print(*users.token[-2:])", {"users": users})
     assert told == "pending [secret:token]"
+
+
+def test_a_sentence_about_passwords_stays_whole_when_a_preview_cuts_it():
+    texts = ["Cannot change password: error 500", "I forgot my password: please help"]
+    model = FakeModel(["Done."])
+    peter("Look.", pytest.importorskip("pandas").DataFrame({"text": texts}), model=model)
+    told = model.requests[0].messages[0].text
+    assert "I forgot my password: pl" in told and "[secret:" not in told
+
+
+def test_reading_a_file_of_secrets_keeps_no_copy_of_it():
+    init()
+    Path(".pgpass").write_text(f"db:5432:shop:ann:{MIXED}\n")
+    peter("Look.", model=FakeModel([call("read", path=".pgpass"), "Done."]), approve=lambda _: True)
+    kept = [path.read_bytes() for path in Path(".peterlite").rglob("*") if path.is_file()]
+    assert kept and not any(MIXED.encode() in data for data in kept)
+
+
+@pytest.mark.parametrize("text", [",password\n0,{}\n", "password\n{}\nx;y\n"])
+def test_a_file_of_one_column(text):
+    value = f"{MIXED}{len(text)}c"
+    Path("k.csv").write_text(text.format(value))
+    code = "print(open('k.csv').read().split()[1].removeprefix('0,'))"
+    assert results(act(code)) == ["[secret:password]"]
