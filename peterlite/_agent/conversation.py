@@ -109,6 +109,12 @@ class History:
             record.reply = reply
             self._write("message", message=item)
 
+    def follow_copies(self, originals: dict[str, Any], copies: dict[str, Any]) -> None:
+        """Tell each turn's undo that these variables now hold copies."""
+        for record in self.records:
+            if record.checkpoint:
+                record.checkpoint.variables.follow_copies(originals, copies)
+
     def add_step(self, step: CodeStep | str) -> None:
         """Add code that ran, or a steer's text, to the current turn."""
         self._record.steps.append(step)

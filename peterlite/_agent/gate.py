@@ -81,6 +81,7 @@ class Environment:
         self.unpriced: set[str] = set()  # models of which that has been said
         self.spent: dict[tuple[str, str], Usage] = {}  # by agent and model
         self.forks: WeakSet[Conversation] = WeakSet()  # one set for a session and all its forks
+        self._named_since_fork: set[str] = set()
         self.payers: list[Environment] = []  # those whose runs this one's is inside
         with as_host():
             self.has_person = terminal.is_present()
@@ -95,12 +96,16 @@ class Environment:
         """Add to what one agent has spent on one model."""
         self.spent[key] = self.spent.get(key, Usage()) + usage
 
-    def detach_forks(self, names: Iterable[str]) -> None:
-        """Give each fork at rest its own copy of these variables, which are about to change."""
-        objects = [self.workspace[name] for name in names if name in self.workspace]
-        for fork in list(self.forks):
+    def detach_forks(self, changing: Collection[str], named: Iterable[str] = ()) -> None:
+        """Give each fork at rest its own copy of what these variables hold, before it changes.
+
+        `named` are all that the code mentions, from which later variables may come.
+        """
+        self._named_since_fork.update(named, changing)
+        objects = [self.workspace[name] for name in changing if name in self.workspace]
+        for fork in list(self.forks) if objects else ():
             if fork.overlay and fork is not self and not fork.is_running:
-                fork.overlay.detach(objects)
+                fork.overlay.detach(objects, self._named_since_fork)
 
     def record_step(self, step: CodeStep) -> None:
         """Take note of code that has run. Only a conversation keeps it."""

@@ -23,7 +23,7 @@ from .._tools.python import PYTHON, CodeOutcome
 from .._workspace import ownership
 from .._workspace.timeouts import interruptible, uninterrupted
 from .._workspace.undo import ObservedStep, irreversible_effects
-from .._workspace.undo.reach import exposed, words
+from .._workspace.undo.reach import exposed, reads_only, words
 from .._workspace.undo.step import HeldChanges
 from .._workspace.undo.watch import used_by_workers
 from . import questions
@@ -151,7 +151,7 @@ class PythonCall:
             checked = checked._replace(risk=risk)
         notes = gate.overlay.prepare(self._code, checked.risk) if gate.overlay and not held else []
         if gate.environment.forks and gate.policy.mode != "plan":
-            gate.environment.detach_forks(exposed(gate.workspace, self._code, checked.risk))
+            gate.environment.detach_forks(self._may_change(checked.risk), words(self._code))
         # Code that catches errors could swallow the one from a lock, and go on wrongly.
         may_lock = not {"except", "suppress"}.intersection(words(self._code))
         process_state = gate.environment.process_state
@@ -180,6 +180,12 @@ class PythonCall:
             process_state.restore(before)
             tool_context.images, tool_context.figures = [], []
         return run
+
+    def _may_change(self, risk: Risk) -> list[str]:
+        """List the variables whose objects the code may change in place."""
+        if reads_only(risk) or not risk.categories.isdisjoint({"unlisted", "dynamic"}):
+            return exposed(self._gate.workspace, self._code, risk)
+        return [effect.name for effect in effects_of(risk) if effect.in_place]
 
     def _execute(self, checked: CheckedCall, step: ObservedStep | None) -> CodeOutcome:
         gate = self._gate

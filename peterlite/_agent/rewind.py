@@ -97,7 +97,7 @@ def _restore(
 ) -> Report:
     kept = [record.checkpoint for record in turns if record.checkpoint]
     if conversation.forks and not preview:
-        conversation.detach_forks(name for one in kept for name in one.changes.mutated)
+        conversation.detach_forks([name for one in kept for name in one.changes.mutated])
     with extensions.using(conversation.options.extensions):
         report = restore(kept, move := Move(forward=asked == _REDO, force=force, preview=preview))
     for record in turns:

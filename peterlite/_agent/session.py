@@ -240,7 +240,9 @@ class Session(RunControl):
         with self._alone():
             options = ours.options.updated({})
             options.workspace = None
-            theirs = Conversation(options, Overlay(ours.workspace), ours.peter)
+            overlay = Overlay(ours.workspace)
+            theirs = Conversation(options, overlay, ours.peter)
+            overlay.on_copy = theirs.history.follow_copies
             theirs.schema_filter, theirs.granted = ours.schema_filter, list(ours.granted)
             theirs.forks = ours.forks
             ours.forks.add(theirs)

@@ -44,6 +44,13 @@ def parts_of(obj: Any, kind: Checkpointer) -> list[Any]:
     return inner(obj, OWN_FUNCTION if kind is FOREIGN_FUNCTION else kind)
 
 
+def mutable_parts(roots: list[Any], namespace: dict[str, Any]) -> set[int]:
+    """Return the ids of the objects within `roots` that can change, with views as their bases."""
+    kinds = Kinds(namespace)
+    found = (obj for obj, _ in walk(roots, kinds, parts_of) if _is_data(obj, kinds))
+    return {id(owner(obj) if is_array(obj) else obj) for obj in found}
+
+
 class Copier:
     """Makes deep copies for one overlay, and remembers which object each replaces."""
 

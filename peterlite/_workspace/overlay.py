@@ -42,12 +42,15 @@ class Overlay:
             self.on_copy(originals, {name: self.namespace[name] for name in originals})
         return problems
 
-    def detach(self, objects: Iterable[Any]) -> None:
-        """Take private copies of these objects, which the parent is about to change."""
-        changing = set(map(id, objects))
-        names = [name for name, obj in self.namespace.items() if id(obj) in changing]
-        if names := [name for name in names if not is_hidden(name)]:
-            self.prepare("\n".join(names), Risk(2))
+    def detach(self, changing: list[Any], names: Iterable[str]) -> None:
+        """Copy those of these variables that share a part with what the parent will change."""
+        from .isolation import mutable_parts
+
+        namespace = self.namespace
+        parts = mutable_parts(changing, namespace)
+        near = (name for name in names if name in namespace and not is_hidden(name))
+        if shared := [name for name in near if parts & mutable_parts([namespace[name]], namespace)]:
+            self.prepare("\n".join(shared), Risk(2))
 
     def own(self) -> dict[str, Any]:
         """Return the variables that the child assigned or changed."""

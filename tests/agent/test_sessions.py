@@ -216,3 +216,20 @@ def test_a_fork_does_not_see_what_its_parent_does_or_undoes_later():
     s.ask("xs.append(3)")
     for one in (fork, grandchild):
         assert one.ask("peter.result([xs, log])").value == [[1], {"rows": [1]}]
+
+
+@pytest.mark.parametrize("alias", ["part = log['rows']", "part = [log][0]['rows']"])
+def test_a_fork_does_not_see_a_change_through_a_later_name(alias):
+    s = session("n = 1", log={"rows": []})
+    fork = s.fork().ask("best = log")
+    s.ask(alias).ask("part.append(1)")
+    assert s.workspace["log"] == {"rows": [1]} and fork.workspace["best"] == {"rows": []}
+    assert fork.undo().complete and "best" not in fork.workspace
+
+
+def test_a_fork_copies_nothing_that_its_parent_only_saves():
+    rows = [{"n": 1}]
+    s = session("import json", rows=rows)
+    fork = s.fork()
+    s.ask("with open('rows.json', 'w') as file: json.dump(rows, file)")
+    assert fork.workspace["rows"] is rows

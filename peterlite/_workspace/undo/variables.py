@@ -317,6 +317,12 @@ class Variables:
             present = present.base
         return present is not UNSET and not self._is_kept_elsewhere(present)
 
+    def follow_copies(self, originals: dict[str, Any], copies: dict[str, Any]) -> None:
+        """Expect a fork's private copies under the names that the turn bound to shared objects."""
+        for name in originals.keys() & self.entries.keys():
+            if (entry := self.entries[name]).present is originals[name]:
+                entry.present, entry.marks = copies[name], None
+
     def fit_budget(self) -> None:
         """Keep to the budget: within this turn the largest goes first, then the oldest turns."""
         for name, entry in self.entries.items():
