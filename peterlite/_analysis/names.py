@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from .._core.concurrency import parse_python
 
 LONGEST_CODE = 1_000_000  # characters; parsing more would take seconds and hundreds of megabytes
-_TABLE = re.compile(r'(?i)\b(?:from|join|pivot|summarize|describe)\s+"?([^\W\d]\w*)')
 
 
 class Names(ast.NodeVisitor):
@@ -17,7 +16,6 @@ class Names(ast.NodeVisitor):
 
     def __init__(self, tree: ast.AST) -> None:
         self.read: dict[str, None] = {}  # an ordered set
-        self.tables: dict[str, None] = {}  # those that a text names, if it is SQL
         self.bound: set[str] = set()  # in any scope
         self.written_into: set[str] = set()  # x[0] = ..., del x.a
         self._certain: dict[str, None] = {}  # in order, so that a branch can take back its own
@@ -47,12 +45,6 @@ class Names(ast.NodeVisitor):
             # Python's own take any name; pandas marks variables with @.
             pattern = r"[^\W\d]\w*" if isinstance(node.func, ast.Name) else r"(?<=@)\w+"
             self._each(ast.Name(name, ast.Load()) for name in re.findall(pattern, text))
-
-    def visit_Constant(self, node: ast.Constant) -> None:
-        # DuckDB and polars take a table's name in SQL to mean the variable.
-        if isinstance(node.value, str):
-            found = _TABLE.findall(node.value)
-            self.tables.update((name, None) for name in found if name not in self._certain)
 
     def visit_Assign(self, node: ast.Assign) -> None:
         self._each([node.value, *node.targets])
@@ -158,6 +150,6 @@ def names_read(sources: Iterable[str]) -> list[str]:
         if len(source) > LONGEST_CODE:  # the gate refuses it
             continue
         names = Names(tree_of(source))
-        read.update((name, None) for name in (*names.read, *names.tables) if name not in assigned)
+        read.update((name, None) for name in names.read if name not in assigned)
         assigned.update(names._certain)
     return list(read)

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterable, Sequence, Sized
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .._analysis.names import names_read
+from .._analysis.names import Names, names_read, tree_of
 from .._core import extensions
 from .._core.messages import Reply
 from .changes import is_hidden
 from .held_secrets import HeldSecrets
-from .introspection import is_peterlites, reached
+from .introspection import is_peterlites, is_random_function, reached
 from .reads import MISSING, Reads
-from .tables import structure
+from .tables import is_frame, structure
 from .undo.reach import words
 
 AGENTS_OWN = "as the agent left it"
 _DESCRIPTION, _SHAPE = "description of ", "shape of "
 _MOST_SHAPES = 50
+_RUNS_SQL = re.compile(r"\.(?:sql|execute|query)\(")
+_TABLE = re.compile(r'(?i)\b(?:from|join|pivot|summarize|describe)(?:\s|\\n)+"?(\w+)')
 
 
 class Inputs:
@@ -59,7 +62,8 @@ class Inputs:
         given = (call.arguments.get("code") for call in reply.tool_calls if call.name == "python")
         codes = [code for code in given if isinstance(code, str)]
         # Most steps mention nothing new, which their words show without parsing them.
-        fresh = self._fresh(words(" ".join(codes))) and self._fresh(names_read(codes))
+        if fresh := self._fresh(words(" ".join(codes))):
+            fresh = self._fresh(variables_read(codes, self._workspace))
         attached = self._attached if first_step else []
         names = list(dict.fromkeys([*attached, *fresh]))
         self._counted.update(names)
@@ -141,7 +145,8 @@ class Inputs:
         if name not in self._workspace or is_hidden(name):
             return False
         obj = self._workspace[name]
-        return not (isinstance(obj, ModuleType) or (is_peterlites(obj) and callable(obj)))
+        is_ours = is_peterlites(obj) and callable(obj)
+        return not (isinstance(obj, ModuleType) or is_ours or is_random_function(obj))
 
     def _shapes_used(self, reply: Reply, first_step: bool) -> list[str]:
         """Name the variables that the model may answer about from their size and columns alone."""
@@ -152,6 +157,15 @@ class Inputs:
         public = (name for name in dict.fromkeys(names) if not name.startswith("_"))
         sized = [n for n in filter(self._is_uncounted, public) if _shape(self._workspace[n])]
         return sorted(sized[:_MOST_SHAPES])
+
+
+def variables_read(codes: list[str], workspace: dict[str, Any]) -> list[str]:
+    """List the names that code reads. To DuckDB and polars, a table in SQL can be a variable."""
+    names = names_read(codes)
+    for code in (code for code in codes if _RUNS_SQL.search(code)):
+        frames = [name for name in _TABLE.findall(code) if is_frame(workspace.get(name))]
+        names += (name for name in frames if name not in Names(tree_of(code)).bound)
+    return names
 
 
 def description(obj: object, specs: Sequence[extensions.Spec]) -> str | None:

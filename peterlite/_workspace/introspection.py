@@ -7,7 +7,14 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 from .._core.errors import is_installed
@@ -208,3 +215,12 @@ def globals_of(code: CodeType, *, assigned: bool = False) -> tuple[str, ...]:
         if isinstance(constant, CodeType):
             names += globals_of(constant, assigned=assigned)
     return tuple(dict.fromkeys(names))
+
+
+def is_random_function(obj: Any) -> bool:
+    """Tell whether this is a function of `random` or `numpy.random`, which is a bound method."""
+    if type(obj) not in (MethodType, BuiltinMethodType):
+        return False
+    pythons = getattr(sys.modules.get("random"), "_inst", obj)
+    numpys = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", obj)
+    return obj.__self__ is pythons or obj.__self__ is numpys

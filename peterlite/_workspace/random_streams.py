@@ -11,14 +11,15 @@ import hashlib
 import importlib
 import os
 import random
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from .._core.concurrency import Scope
-from .introspection import attributes, is_a
+from .._core.concurrency import Scope, process_lock
+from .introspection import attributes, is_a, is_random_function, reached
 from .isolation import parts_of
 from .undo.graph import walk
 from .undo.kinds import Kinds
@@ -26,6 +27,9 @@ from .undo.reach import words
 
 States = dict[str, Any]  # of the global generators, by module
 _MODULES = ("random", "numpy.random")
+_POLARS = "polars"
+_POLARS_DRAWS = re.compile(r"\.(?:sample|shuffle)\(")
+_STARTS_OTHERS = re.compile(r"\bpeter\(|Thread|Pool")  # which would wait for ever for their turn
 _NUMPY_USERS = frozenset({"numpy", "pandas", "scipy", "sklearn"})
 _MOST_FIELDS = 100  # of an element that is searched for a generator of its own
 
@@ -72,10 +76,12 @@ class Streams:
         self.seeds = {
             module: _seed(name, origin.marks.get(module) or os.urandom(16)) for module in _MODULES
         }
+        self.seeds[_POLARS] = _seed(self.seeds["random"], _POLARS)  # whose state cannot be read
         self.used: set[str] = set()  # the keys of the seeds that have had an effect
         self.kept: set[str] = set()  # the marks of generators that are this child's alone
         self._states: States = {}
         self._started: set[str] = set()
+        self._polars_steps = 0
 
     def choose_seeds(self, origin: SeedSource, variables: Mapping[str, Any]) -> set[int]:
         """Choose seeds for copies of the generators in the parent's variables. Return their ids."""
@@ -101,7 +107,7 @@ class Streams:
         if "numpy" in sys.modules or _NUMPY_USERS.intersection(words(code)):
             with contextlib.suppress(ImportError):  # once the code imports it, it is too late
                 importlib.import_module("numpy.random")
-        with _switch.opened(self._states):
+        with self._drawing_in_polars(code), _switch.opened(self._states):
             with _switch.lock:
                 _switch.load_current()
                 generators = _globals()
@@ -115,6 +121,39 @@ class Streams:
                 with _switch.lock:
                     _switch.load_current()
                     self.used.update(m for m, one in generators.items() if _mark(one) != before[m])
+
+    @contextlib.contextmanager
+    def _drawing_in_polars(self, code: str) -> Iterator[None]:
+        """Seed polars for a step that may draw from it. Such steps take turns."""
+        polars = sys.modules.get(_POLARS)
+        if not (polars and _POLARS_DRAWS.search(code)) or _STARTS_OTHERS.search(code):
+            yield
+            return
+        self.used.update((_POLARS, "random"))
+        self._polars_steps += 1
+        with _polars_lock:
+            numbers = polars.int_range(2**16, eager=True).sample(4, with_replacement=True)
+            polars.set_random_seed(_seed(self.seeds[_POLARS], self._polars_steps))
+            try:
+                yield
+            finally:
+                polars.set_random_seed(_seed(*numbers))  # it follows from the user's own seed
+
+
+@contextlib.contextmanager
+def taking_turns(code: str, workspace: dict[str, Any]) -> Iterator[None]:
+    """Keep other threads from drawing while code uses a function of NumPy's by a name of its own.
+
+    Such a name bypasses the functions that load the caller's state.
+    """
+    used: list[Any] = [workspace.get(name) for name in reached(words(code), workspace)]
+    owners = (function.__self__ for function in used if is_random_function(function))
+    if all(isinstance(owner, random.Random) for owner in owners) or _STARTS_OTHERS.search(code):
+        yield
+        return
+    with _switch.lock:
+        _switch.load_current()
+        yield
 
 
 def advance(modules: Iterable[str]) -> None:
@@ -215,6 +254,7 @@ def _function(module: str, name: str) -> Any:
 
 
 _switch = _Switch()
+_polars_lock = process_lock()
 if sys.platform != "win32":  # or a fork could inherit the lock from a thread that it lacks
     _lock = _switch.lock
     os.register_at_fork(

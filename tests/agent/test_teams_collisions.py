@@ -343,3 +343,17 @@ def test_children_that_set_the_same_seed_are_reported(code):
 def test_children_that_set_a_seed_each_do_not_collide():
     model = scripted("rng = np.random.default_rng(item)")
     assert fan_out(model, workspace={"np": np}).reason is None
+
+
+@pytest.mark.parametrize("backend", ["inline", "thread"])
+@pytest.mark.parametrize("draw", ["df.sample(5)['a'].sum()", "randint(0, 10**9)", "normal()"])
+def test_polars_and_functions_imported_by_name_replay_their_draws(backend, draw):
+    df = pytest.importorskip("polars").DataFrame({"a": range(10**5)})
+    workspace = {"df": df, "randint": random.randint, "normal": np.random.normal}
+    options = {"backend": backend, "workspace": workspace}
+    with cassette("c.jsonl"):
+        recorded = fan_out(scripted(f"peter.result({draw})"), range(6), **options).value
+    assert len(set(recorded.values())) == 6
+    for _ in range(3):
+        with cassette("c.jsonl", replay="replay"):
+            assert fan_out(unreachable(), range(6), **options).value == recorded

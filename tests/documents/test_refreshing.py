@@ -393,3 +393,8 @@ def test_a_block_does_not_draw_on_a_figure_that_is_open():
     runs = [record(py(code), "Done.", source=source, plt=plt), plain(xs=[1, 2, 3], plt=plt)]
     plt.close("all")
     assert [(names["s"].value, names["lines"]) for names in runs] == [(2, 2), (2, 2)]
+
+
+def test_a_word_after_from_is_no_table():
+    record(py("print('Rows from start to end:', len(xs))"), "Three.", start=1)
+    assert plain(xs=[1, 2, 3], start=2)["s"].text == "Three."

@@ -23,7 +23,7 @@ from ..._workspace import tables
 from ..._workspace.caller import name_objects
 from ..._workspace.changes import is_hidden, some
 from ..._workspace.fingerprint import METHOD, fingerprint, try_fingerprint
-from ..._workspace.inputs import description
+from ..._workspace.inputs import description, variables_read
 from ..._workspace.introspection import (
     is_library,
     is_peterlites,
@@ -166,7 +166,7 @@ class InputHashes:
 
     def read_code(self, code: str, touched: set[str]) -> None:
         """Note the variables and files that code names. Native readers open files unseen."""
-        for name in reached(names_read([code]), self._workspace):
+        for name in reached(variables_read([code], self._workspace), self._workspace):
             obj = self._workspace.get(name)
             is_new = name in touched or name in self._hashes or name not in self.before
             if not (is_new or is_hidden(name) or _is_not_data(obj)):

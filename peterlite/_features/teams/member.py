@@ -15,7 +15,7 @@ from ..._core.errors import PeterError
 from ..._core.messages import Event, Message, Reply, ToolCall
 from ..._tools.basic import ASK
 from ..._workspace.inputs import Inputs
-from ..._workspace.random_streams import SeedSource, Streams
+from ..._workspace.random_streams import SeedSource, Streams, taking_turns
 from ..._workspace.sources import SourceWatch
 from ..._workspace.undo import Checkpoint
 
@@ -98,7 +98,9 @@ class Member(Turn):
             with contextlib.ExitStack() as stack:
                 if self.streams and not is_remote(self.backend):
                     stack.callback(self.checkpoint.process.forget_draws)
-                    stack.enter_context(streams.drawing(str(call.arguments.get("code", ""))))
+                    code = str(call.arguments.get("code", ""))
+                    stack.enter_context(streams.drawing(code))
+                    stack.enter_context(taking_turns(code, self.workspace))
                 return super().act(call)
         finally:
             self.streams = streams = self.streams or streams  # a worker sends back another
