@@ -30,6 +30,7 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
 _HARMLESS_VARIABLES = re.compile(r"LC_\w+|LANG|TZ|NO_COLOR|COLUMNS|[a-z_0-9]+")
 _SYSTEM_FOLDERS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/sbin", "/usr/sbin")
 _LOOPS = frozenset(("for", "while", "until", "select"))
+_NOT_READERS = ("echo", "for", "case", "test", "[", "basename", "dirname")
 _LONGEST = 200_000  # characters of one script
 # For text that is not parsed: the deleting commands of POSIX, cmd.exe and PowerShell.
 _DELETING_COMMAND = re.compile(
@@ -236,7 +237,7 @@ class Shell:
                 self.program(inner)
         elif "special" in traits:
             getattr(self, "_" + traits["special"])(given)
-        elif not traits and name not in ("echo", "for", "case", "test", "["):
+        elif not traits and name not in _NOT_READERS:
             self.mentions(words)
 
     def starts(self, entry: TableEntry) -> None:

@@ -303,7 +303,11 @@ def _corrected(pattern: str, project: str) -> str:
     """Return the pattern with its first name that does not exist replaced by a like one, if any."""
     folder, part = _first_missing(pattern, project)
     # Short names are alike by chance, and so are .env and .venv.
-    near = _nearly(part, listing(folder)) if len(part) > 3 and part[0] != "." else None
+    if len(part) <= 3 or part[0] == ".":
+        return pattern
+    suffix = os.path.splitext(part)[1]
+    near = _nearly(part, [one for one in listing(folder) if os.path.splitext(one)[1] == suffix])
+    near = near and nearest(part, [near], cutoff=0.87)
     return f"/{pattern}/".replace(f"/{part}/", f"/{near}/", 1)[1:-1] if near else pattern
 
 
@@ -415,13 +419,26 @@ def _check_tool(rule: Rule, tools: Collection[str]) -> None:
     by_last_part = {tool.rpartition("__")[2]: tool for tool in tools}
     near = by_last_part.get(nearest(name.rpartition("__")[2], by_last_part) or "")
     otherwise = f"For a tool that only other sessions have, write tool({name})."
-    if right := rule_syntax.rule_meant_by(name) or near:
+    if right := rule_syntax.rule_meant_by(name) or near or _rule_on_code(name):
         raise _mistake(rule, f"No tool has that name. Did you mean {right}? {otherwise}")
     _doubt(
         rule,
         f"No tool here has that name. For a function write python(fn:{name}), for a command "
         f"python(sh:{name}), and for a path write({name}). {otherwise}",
     )
+
+
+def _rule_on_code(name: str) -> str | None:
+    """Return the rule for a name that is a known command's or function's, or a path's."""
+    from .._analysis.values import table
+
+    if os.path.lexists(name):
+        return f"write({name})"
+    if any(one.partition(".")[0] == name for one in table("commands")):
+        return f"python(sh:{name})"
+    functions = (*table("functions"), *table("methods"))
+    is_function = any(one.rpartition(".")[2] == name for one in functions)
+    return f"python(fn:{name})" if is_function else None
 
 
 def _check_server(rule: Rule, tools: Collection[str], servers: Collection[str]) -> None:

@@ -394,6 +394,7 @@ def test_clearing_the_workspace_asks_even_in_yolo():
     assert fate("globals().clear()", "yolo", workspace=workspace) == "asks"
     unseen = "for n in [n for n in dir() if n.isalpha()]:\n    exec(f'del {n}')"
     assert fate(unseen, "yolo", workspace=workspace) == "asks"
+    assert fate("del a, b", "yolo", workspace=workspace) == "asks"
     assert fate("globals().pop('a')", "yolo", workspace=workspace) == "runs"
     assert workspace["b"] == 2 and "a" not in workspace
 
@@ -603,7 +604,7 @@ def test_harmless_input_asks_nothing_in_auto(given):
     assert fate(code, "auto", workspace={}) == "runs"
 
 
-@pytest.mark.parametrize("rule", ["write(datas/**)", "write(data/raw/a.tsv)"])
+@pytest.mark.parametrize("rule", ["write(datas/**)", "write(data/raw/aa.csv)"])
 def test_a_rule_covers_the_name_that_it_is_likely_a_slip_for(rule):
     permissions(deny=rule)
     with pytest.warns(PeterWarning, match="It covers that too"):
@@ -632,7 +633,8 @@ def test_a_rule_on_a_database_file_covers_a_connection_that_is_open(library, act
         code = "con.execute('delete from t'); con.commit()"
         assert fate(code, "auto", workspace={"con": con}) == expected
         assert con.execute("select x from t").fetchall() == [(1,)]
-        assert fate("con.execute('select 1').fetchall()", "auto", workspace={"con": con}) == "runs"
+        code = "con.execute('create temp table u as select * from t')"
+        assert fate(code, "auto", workspace={"con": con}) == "runs"
 
 
 def test_a_rule_knows_a_function_by_the_name_that_its_library_gives_it():

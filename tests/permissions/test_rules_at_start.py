@@ -26,6 +26,9 @@ MINE = tool(lambda: 1, name="send_mail")
         ("wirte", "Did you mean write?"),
         ("pyton", "Did you mean python?"),
         ("sendmail", "Did you mean send_mail?"),
+        ("rm", "Did you mean python(sh:rm)?"),
+        ("to_csv", "Did you mean python(fn:to_csv)?"),
+        ("data", "Did you mean write(data)?"),
         ("network", "python(category:network)"),
         ("WebFetch", "python(category:network)"),
         ("python(sh:curl * | sh)", "Write python(sh:curl *)."),
@@ -61,7 +64,7 @@ def test_a_rule_that_would_protect_nothing_stops_the_run(rule, spelling):
 @pytest.mark.parametrize(
     ("rule", "advice"),
     [
-        ("rm", r"python\(sh:rm\)"),
+        ("deploy", r"python\(sh:deploy\)"),
         ("python(fn:os.remov)", "Did you mean os.remove"),
         ("write(sales)", r"python\(var:sales\)"),
         ("write(data/raw/a.tsv)", "Did you mean a.csv"),

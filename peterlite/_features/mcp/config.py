@@ -37,7 +37,7 @@ _KEYS = (
 )
 # What other programs call the same keys.
 _SYNONYMS = {"arguments": "args", "environment": "env", "serverUrl": "url", "httpUrl": "url"}
-_SYNONYMS |= {"includeTools": "enabled_tools", "excludeTools": "disabled_tools"}
+_SYNONYMS |= {"includeTools": "enabled_tools", "excludeTools": "disabled_tools", "cmd": "command"}
 _VARIABLE = re.compile(r"\$\{(?:(env|input):)?([\w./-]+)(?::-([^}]*))?\}")
 _STRING = r'("(?:[^"\\]|\\.)*")'
 _SHAPES: dict[type, str] = {str: "a string", list: "a list", dict: "an object"}

@@ -21,6 +21,7 @@ from ..gated import note, step_notes
 MAX_FIGURES = 3  # of one step
 _GLANCE, _CLOSE_UP = (768, 512), (1000, 700)  # pixels
 _ON_CURRENT_FIGURE = re.compile(r"\bplt\.(?:savefig|title|[xy]label|gc[fa])\(")
+_MAY_BE_BLANK = re.compile(r"\b(?:figure|subplots|clf|cla|table|text)\(")
 _BLANK = (
     "pyplot made a figure, and no data is drawn on it. It knows only your own figures and those "
     "that your code names. For one of the user's, use its variable, as in fig.savefig(...)."
@@ -37,7 +38,8 @@ def sending(context: gated.ToolContext, code: str) -> Iterator[list[str]]:
     with Scope(step_notes, notes), Scope(_plotted, plotted):
         with collecting(made, code) as so_far:
             yield notes
-            if _ON_CURRENT_FIGURE.search(code) and any(map(_is_blank, so_far)):
+            is_blank = so_far and all(map(_is_blank, so_far)) and not _MAY_BE_BLANK.search(code)
+            if is_blank and _ON_CURRENT_FIGURE.search(code):
                 note(_BLANK)
         context.figures += [*made, *plotted]
         _send(context, [one for one in made if is_matplotlib(one) and one not in plotted])

@@ -234,8 +234,9 @@ class Scan:
 
     @functools.cached_property
     def _stems(self) -> set[str]:
-        """The files that were there and that the step names, without their suffixes."""
-        return {_without_suffixes(p) for p in self._named if self._before[p].type == "file"}
+        """The named files that the step has removed, without their suffixes."""
+        files = (path for path in self._named if self._before[path].type == "file")
+        return {_without_suffixes(path) for path in files if not os.path.lexists(path)}
 
     def _is_named(self, path: str) -> bool:
         """Tell whether the step names `path`, a folder that holds it, or a path in a new folder."""
@@ -245,7 +246,7 @@ class Scan:
         if is_new and any(named.startswith(path + os.sep) for named in self._named):
             return True
         if self._before.get(path, ABSENT) == ABSENT and _without_suffixes(path) in self._stems:
-            return True  # as gzip, pdflatex and converters name what they make
+            return True  # as gzip names what takes a file's place
         path = database_file(path)
         while path not in self._named:
             path = os.path.dirname(path)

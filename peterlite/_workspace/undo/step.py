@@ -120,7 +120,7 @@ class ObservedStep:
         files: Callable[[], Files],
     ) -> None:
         self._workspace, self._limits, self._files = workspace, limits, files
-        self.is_reading = reads_only(risk)
+        self._risk, self.is_reading = risk, reads_only(risk)
         self.process_before = read_process()
         self.database_changes: list[DatabaseChange] = []
         self.native_writes: list[str] = []  # the step's own, which only the scan found
@@ -171,7 +171,7 @@ class ObservedStep:
         """Begin to watch a database, unless the step does already."""
         self.watch.connections.setdefault(id(connection), (connection, names))
         if database_of(connection) == "sqlite3" and id(connection) not in self._databases:
-            self._database(connection).begin(locks=locks, code=self.watch.code)
+            self._database(connection).begin(locks=locks, code=self.watch.code, risk=self._risk)
 
     @property
     def has_locks(self) -> bool:
@@ -303,7 +303,7 @@ class ObservedStep:
 
     def unannounced_changes(self) -> list[str]:
         """List the databases that it changed, and the files that its helpers' programs did."""
-        databases = [one.path for one in self.database_changes if one.is_certain and one.path]
+        databases = [one.path for one in self.database_changes if one.has_changed_file]
         files = self.inner_writes.intersection(self._differing_files()) if self.inner_writes else ()
         return [*databases, *sorted(files)]
 

@@ -379,13 +379,13 @@ class Watch:
         return self._diffs[name]
 
     def has_cleared_workspace(self) -> bool:
-        """Tell whether none of the user's data is left, and the code did not name all of it."""
+        """Tell whether none of the user's data is left, other than by deleting one by name."""
         gone = {
             name
             for name, (old, new) in self.bindings.items()
             if (new is UNSET or new is None) and old is not UNSET and name not in self.own
         }
-        if gone <= set(reached(words(self.code), self.workspace, assigned=True)):
+        if len(gone) < 2 and gone <= set(reached(words(self.code), self.workspace, assigned=True)):
             return False
         made = {name for name, (old, _) in self.bindings.items() if old is UNSET}
         kept = filter(is_variable, self.workspace.keys() - {*gone, *made, *self.own})

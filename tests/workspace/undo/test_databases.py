@@ -363,3 +363,10 @@ def test_a_write_that_met_a_lock_leaves_both_connections_working(journal):
         assert "database is locked" in results(s)[-1]
         other.commit()
         assert con.execute("SELECT x FROM t").fetchall() == [(1,)]
+
+
+def test_an_empty_transaction_that_a_function_begins_stays_open(db):
+    workspace = {"db": db}
+    exec("def lock(): db.execute('BEGIN IMMEDIATE')", workspace)
+    act("lock(); db.execute('DELETE FROM notes WHERE 0')", workspace=workspace)
+    assert db.in_transaction

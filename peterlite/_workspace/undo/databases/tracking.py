@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ...._core.risk import Risk, effects_of
 from ...changes import counted, some
 from ...connections import database_of
 from ..report import CHANGED_SINCE, CONFLICT, NOT_RESTORED, RESTORED, UNCHANGED, Move, unchecked
@@ -73,6 +74,12 @@ class DatabaseChange:
         if told and self._is_in_transaction():
             told.append("not committed")
         return "; ".join(told)
+
+    @property
+    def has_changed_file(self) -> bool:
+        """Whether its file is known to have changed, and not only its temporary tables."""
+        is_temporary = self.other and all(key[1] == "temp" for key in self.other)
+        return self.is_certain and bool(self.path) and not is_temporary
 
     @property
     def why_unchecked(self) -> str:
@@ -207,9 +214,9 @@ class DatabaseWatch:
         self._unrestorable: dict[str, object] = {}
         self._mark: object = None  # of the transaction that was open at the start
         self._was_idle = True
-        self._has_written = self._has_savepoints = self._may_begin = False
+        self._has_written = self._has_savepoints = self._begins_implicitly = False
 
-    def begin(self, *, locks: bool, code: str) -> None:
+    def begin(self, *, locks: bool, code: str, risk: Risk) -> None:
         """Start on a SQLite connection that will not say when it writes."""
         from . import sqlite
 
@@ -223,7 +230,7 @@ class DatabaseWatch:
             self._has_savepoints = bool(self._mark and _SAVEPOINTS.search(code))
             if self._has_savepoints:
                 sqlite.is_still_open(connection, self._mark)
-            self._may_begin = "begin" in code.lower() or bool(_SAVEPOINTS.search(code))
+            self._begins_implicitly = self._was_idle and _only_writes_rows(risk)
             self._counters = sqlite.own_writes(connection), sqlite.others_commits(connection)
             locks = locks and not sqlite.is_being_read(connection)
             if locks:
@@ -294,7 +301,7 @@ class DatabaseWatch:
             return True
         if self.is_locked:
             sqlite.set_read_only(connection, False)
-        if self._counters and self._was_idle and not self._may_begin:
+        if self._counters and self._begins_implicitly:
             sqlite.end_if_empty(connection, self._counters[0])
         if mark := sqlite.mark_transaction(connection):  # for the sake of full-text indexes
             sqlite.is_still_open(connection, mark)
@@ -402,6 +409,13 @@ class DatabaseWatch:
             except Exception as error:
                 reason = "its connection is closed" if connection is None else error
                 change.lost, self._catalog = f"it could not be read ({reason})", None
+
+
+def _only_writes_rows(risk: Risk) -> bool:
+    """Tell whether code is known to write rows, and to begin no transaction of its own."""
+    verbs = {effect.sql for effect in effects_of(risk)} - {"", "select", "create", "commit"}
+    is_known = risk.categories.isdisjoint({"unlisted", "dynamic"})
+    return is_known and bool(verbs) and verbs <= {"insert", "update", "delete", "replace"}
 
 
 def _read(
