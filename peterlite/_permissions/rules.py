@@ -69,7 +69,13 @@ class Pattern(NamedTuple):
             return bool(effect.path) and not _changes_files(effect)
         if self.tool.lower() == "sql":
             return bool(effect.sql)
-        return self.tool.lower() in ("sh", *rule_syntax.SHELL_TOOLS) and bool(effect.command)
+        if self.tool.lower() in ("sh", *rule_syntax.SHELL_TOOLS):
+            return bool(effect.command)
+        if self.tool in _OUR_NAMES.split() or "*" in self.tool:
+            return False
+        # It may be meant for a command or a function. A plain word is too often some method's name.
+        is_function = "_" in self.tool and effect.function.rpartition(".")[2] == self.tool
+        return is_function or os.path.basename(effect.command.partition(" ")[0]) == self.tool
 
     def _covers_path(self, effect: Effect, project: str, strict: bool) -> bool:
         if _is_unreadable(effect):
@@ -307,7 +313,7 @@ def _corrected(pattern: str, project: str) -> str:
         return pattern
     suffix = os.path.splitext(part)[1]
     near = _nearly(part, [one for one in listing(folder) if os.path.splitext(one)[1] == suffix])
-    near = near and nearest(part, [near], cutoff=0.87)
+    near = near and nearest(part, [near], cutoff=1 - 2.1 / len(part + near))  # one letter differs
     return f"/{pattern}/".replace(f"/{part}/", f"/{near}/", 1)[1:-1] if near else pattern
 
 
@@ -419,26 +425,13 @@ def _check_tool(rule: Rule, tools: Collection[str]) -> None:
     by_last_part = {tool.rpartition("__")[2]: tool for tool in tools}
     near = by_last_part.get(nearest(name.rpartition("__")[2], by_last_part) or "")
     otherwise = f"For a tool that only other sessions have, write tool({name})."
-    if right := rule_syntax.rule_meant_by(name) or near or _rule_on_code(name):
+    if right := rule_syntax.rule_meant_by(name) or near:
         raise _mistake(rule, f"No tool has that name. Did you mean {right}? {otherwise}")
     _doubt(
         rule,
         f"No tool here has that name. For a function write python(fn:{name}), for a command "
         f"python(sh:{name}), and for a path write({name}). {otherwise}",
     )
-
-
-def _rule_on_code(name: str) -> str | None:
-    """Return the rule for a name that is a known command's or function's, or a path's."""
-    from .._analysis.values import table
-
-    if os.path.lexists(name):
-        return f"write({name})"
-    if any(one.partition(".")[0] == name for one in table("commands")):
-        return f"python(sh:{name})"
-    functions = (*table("functions"), *table("methods"))
-    is_function = any(one.rpartition(".")[2] == name for one in functions)
-    return f"python(fn:{name})" if is_function else None
 
 
 def _check_server(rule: Rule, tools: Collection[str], servers: Collection[str]) -> None:

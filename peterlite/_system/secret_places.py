@@ -240,9 +240,10 @@ _TAKES_NAME_AND_VALUE = re.compile(
     r"""(?:(?<!\w)|env|environ\.\w+|define|Property|\.(?:option|config|set))\(["']$"""
 )
 
-# What code or a shell uses when a setting is absent, and the names before it on its line.
-_DEFAULT = re.compile(r"""(?:default ?= ?|\) or )(["'])([^"'\n]{1,200})\1|:-([^\s{}]{1,200})\}""")
-_OWN_NAMES = re.compile(r"""^\s*(\w+) ?[:=]|(?:\(["']|\$\{)-{0,2}([\w-]+)""")
+# What code uses when a setting is absent, and the names before it on its line.
+_DEFAULT = re.compile(r"""(?:default ?= ?|\) or )(["'])([^"'\n]{1,200})\1""")
+_OWN_NAMES = re.compile(r"""^\s*(\w+) ?[:=]|\(["']-{0,2}([\w-]+)""")
+_EXPANSION = re.compile(r"\$\{([\w.]{1,60}):-?([^\s{}?][^\s{}]{0,200})\}")  # a shell's, or Spring's
 
 # The rest of a name from its stem on, and what joins it to a value. This runs on lower-case text.
 _NAME_END = re.compile(
@@ -337,11 +338,13 @@ def _in_defaults(text: str) -> Iterator[SecretSpan]:
     """Yield the default values of settings with a secret's name."""
     for default in _DEFAULT.finditer(text):
         line = text[max(default.start() - _LOOKED_AT, 0) : default.start()].rpartition("\n")[2]
-        part = default.lastindex or 0
         name = "".join(["", *_OWN_NAMES.findall(line)][-1])
         is_setting = "env" in line.lower() or not default[0].startswith(")")
-        if is_setting and is_secret(name, default[part]):
-            yield SecretSpan(*default.span(part), name, is_single=True)
+        if is_setting and is_secret(name, default[2]):
+            yield SecretSpan(*default.span(2), name, is_single=True)
+    for expansion in _EXPANSION.finditer(text):
+        if is_secret(expansion[1], expansion[2]):
+            yield SecretSpan(*expansion.span(2), expansion[1], is_single=True)
 
 
 def _named(text: str, lines: str, lower: str) -> Iterator[SecretSpan]:

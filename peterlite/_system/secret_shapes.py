@@ -36,8 +36,7 @@ _NEVER = re.compile(
 )
 _ROW_KEY = re.compile(
     r"(?:^|_)(?:row|record|hash|surrogate|unique|natural|business|join|group|dedup|idempotency"
-    r"|customer|patient|member|employee|order|invoice|product|item|store|event|trip|user|file"
-    r"|object|s_3)_key$"
+    r"|customer|patient|member|employee|order|invoice|product|item|store|event|trip)_key$"
 )
 # With a number, these are the key of a row, a count or a flag.
 _COUNT_OR_ROW_KEY = re.compile(

@@ -143,7 +143,7 @@ def secret_named_by(path: str) -> str:
     """Return the secret-like name of a file, as in `api_key.txt` or `secrets/fred.txt`, or ""."""
     folder, name = os.path.split(path)
     name, suffix = os.path.splitext(name)
-    if suffix.lower() in (".csv", ".tsv", ".py"):
+    if suffix.lower() in (".csv", ".tsv", ".py", ".js", ".html", ".css"):
         return ""
     name += suffix if suffix.lower() == ".key" else ""
     if secret_shapes.name_kind(name):

@@ -25,6 +25,7 @@ class Overlay:
         self.namespace = self._given.copy()
         self.namespace[ANCESTORS] = (parent, *parent.get(ANCESTORS, ()))
         self._isolation: Isolation | None = None
+        self._shared_parts: dict[str, set[int]] = {}  # the ids in each variable, for `detach`
         # It is told the objects that have just been copied, and their copies, by name.
         self.on_copy: Callable[[dict[str, Any], dict[str, Any]], None] | None = None
 
@@ -46,11 +47,14 @@ class Overlay:
         """Copy those of these variables that share a part with what the parent will change."""
         from .isolation import mutable_parts
 
-        namespace = self.namespace
-        parts = mutable_parts(changing, namespace)
-        near = (name for name in names if name in namespace and not is_hidden(name))
-        if shared := [name for name in near if parts & mutable_parts([namespace[name]], namespace)]:
+        near = [name for name in names if name in self.namespace and not is_hidden(name)]
+        for name in near:
+            if name not in self._shared_parts:
+                self._shared_parts[name] = mutable_parts([self.namespace[name]], self.namespace)
+        parts = mutable_parts(changing, self.namespace)
+        if shared := [name for name in near if parts & self._shared_parts[name]]:
             self.prepare("\n".join(shared), Risk(2))
+            self._shared_parts |= {name: set() for name in shared}
 
     def own(self) -> dict[str, Any]:
         """Return the variables that the child assigned or changed."""

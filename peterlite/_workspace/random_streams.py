@@ -18,8 +18,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from .._core.concurrency import Scope, process_lock
-from .introspection import attributes, is_a, is_random_function, reached
+from .._core.concurrency import Scope
+from .introspection import attributes, is_a, library_of, reached
 from .isolation import parts_of
 from .undo.graph import walk
 from .undo.kinds import Kinds
@@ -29,7 +29,6 @@ States = dict[str, Any]  # of the global generators, by module
 _MODULES = ("random", "numpy.random")
 _POLARS = "polars"
 _POLARS_DRAWS = re.compile(r"\.(?:sample|shuffle)\(")
-_STARTS_OTHERS = re.compile(r"\bpeter\(|Thread|Pool")  # which would wait for ever for their turn
 _NUMPY_USERS = frozenset({"numpy", "pandas", "scipy", "sklearn"})
 _MOST_FIELDS = 100  # of an element that is searched for a generator of its own
 
@@ -44,8 +43,16 @@ class SeedSource:
         with _switch.lock:
             _switch.load_current()
             self.marks = {name: _mark(generator) for name, generator in _globals().items()}
+        self._polars_mark: int | None = None
         self._rounds: dict[int, int] = {}
         self._in_elements: dict[int, Any] = {}
+
+    def polars_mark(self) -> int:
+        """Return one draw from polars' generator, whose state cannot be read."""
+        with _switch.lock:
+            if self._polars_mark is None:
+                self._polars_mark = _drawn_from_polars()
+            return self._polars_mark
 
     def round_of(self, generator: Any, mark: str) -> int:
         """Count the teams that have used it in this state, so that the next draws new numbers."""
@@ -76,7 +83,6 @@ class Streams:
         self.seeds = {
             module: _seed(name, origin.marks.get(module) or os.urandom(16)) for module in _MODULES
         }
-        self.seeds[_POLARS] = _seed(self.seeds["random"], _POLARS)  # whose state cannot be read
         self.used: set[str] = set()  # the keys of the seeds that have had an effect
         self.kept: set[str] = set()  # the marks of generators that are this child's alone
         self._states: States = {}
@@ -94,6 +100,15 @@ class Streams:
                     self.seeds.setdefault(mark, seed)
                     self.used.add(mark)
         return found
+
+    def choose_polars_seed(self, origin: SeedSource, code: str, workspace: dict[str, Any]) -> None:
+        """Choose a seed for polars, if the code may draw from it."""
+        if _POLARS in sys.modules and _POLARS_DRAWS.search(code):
+            used = [workspace.get(name) for name in reached(words(code), workspace)]
+            is_used = any(obj is sys.modules[_POLARS] or library_of(obj) == _POLARS for obj in used)
+            if is_used or _POLARS in code:
+                self.seeds.setdefault(_POLARS, _seed(self._name, origin.polars_mark()))
+                self.used.add(_POLARS)
 
     def reseed(self, copies: Iterable[Any], shared: Iterable[int] = ()) -> None:
         """Seed the generators in these copies, except those with the ids in `shared`."""
@@ -124,36 +139,23 @@ class Streams:
 
     @contextlib.contextmanager
     def _drawing_in_polars(self, code: str) -> Iterator[None]:
-        """Seed polars for a step that may draw from it. Such steps take turns."""
-        polars = sys.modules.get(_POLARS)
-        if not (polars and _POLARS_DRAWS.search(code)) or _STARTS_OTHERS.search(code):
+        """Seed polars for a step that may draw from it."""
+        if not (_POLARS in self.used and _POLARS_DRAWS.search(code)):
             yield
             return
-        self.used.update((_POLARS, "random"))
+        polars = importlib.import_module(_POLARS)
         self._polars_steps += 1
-        with _polars_lock:
-            numbers = polars.int_range(2**16, eager=True).sample(4, with_replacement=True)
-            polars.set_random_seed(_seed(self.seeds[_POLARS], self._polars_steps))
-            try:
-                yield
-            finally:
-                polars.set_random_seed(_seed(*numbers))  # it follows from the user's own seed
+        next_seed = _drawn_from_polars()  # so that the user's draws still follow from their seed
+        polars.set_random_seed(_seed(self.seeds[_POLARS], self._polars_steps))
+        try:
+            yield
+        finally:
+            polars.set_random_seed(next_seed)
 
 
-@contextlib.contextmanager
-def taking_turns(code: str, workspace: dict[str, Any]) -> Iterator[None]:
-    """Keep other threads from drawing while code uses a function of NumPy's by a name of its own.
-
-    Such a name bypasses the functions that load the caller's state.
-    """
-    used: list[Any] = [workspace.get(name) for name in reached(words(code), workspace)]
-    owners = (function.__self__ for function in used if is_random_function(function))
-    if all(isinstance(owner, random.Random) for owner in owners) or _STARTS_OTHERS.search(code):
-        yield
-        return
-    with _switch.lock:
-        _switch.load_current()
-        yield
+def _drawn_from_polars() -> int:
+    numbers = sys.modules[_POLARS].Series(range(256))
+    return _seed(*numbers.sample(8, with_replacement=True))
 
 
 def advance(modules: Iterable[str]) -> None:
@@ -254,7 +256,6 @@ def _function(module: str, name: str) -> Any:
 
 
 _switch = _Switch()
-_polars_lock = process_lock()
 if sys.platform != "win32":  # or a fork could inherit the lock from a thread that it lacks
     _lock = _switch.lock
     os.register_at_fork(

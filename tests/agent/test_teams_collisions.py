@@ -345,8 +345,15 @@ def test_children_that_set_a_seed_each_do_not_collide():
     assert fan_out(model, workspace={"np": np}).reason is None
 
 
-@pytest.mark.parametrize("backend", ["inline", "thread"])
-@pytest.mark.parametrize("draw", ["df.sample(5)['a'].sum()", "randint(0, 10**9)", "normal()"])
+@pytest.mark.parametrize(
+    ("backend", "draw"),
+    [
+        ("inline", "df.sample(5)['a'].sum()"),
+        ("process", "df.sample(5)['a'].sum()"),
+        ("inline", "normal()"),
+        ("thread", "randint(0, 10**9)"),
+    ],
+)
 def test_polars_and_functions_imported_by_name_replay_their_draws(backend, draw):
     df = pytest.importorskip("polars").DataFrame({"a": range(10**5)})
     workspace = {"df": df, "randint": random.randint, "normal": np.random.normal}
@@ -357,3 +364,17 @@ def test_polars_and_functions_imported_by_name_replay_their_draws(backend, draw)
     for _ in range(3):
         with cassette("c.jsonl", replay="replay"):
             assert fan_out(unreachable(), range(6), **options).value == recorded
+
+
+def test_a_seed_for_polars_repeats_the_childrens_draws_and_the_hosts():
+    pl = pytest.importorskip("polars")
+    workspace = {"numbers": pl.Series(range(10**5)), "table": pd.DataFrame({"a": [1]})}
+
+    def drawn(code):
+        pl.set_random_seed(1)
+        value = code and fan_out(scripted(code), workspace=workspace).value
+        return value, workspace["numbers"].sample(3).sum()
+
+    code = "peter.result(numbers.sample(3).sum())"
+    assert drawn(code) == drawn(code)
+    assert drawn("table.sample(1)")[1] == drawn("")[1]

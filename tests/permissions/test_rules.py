@@ -395,6 +395,8 @@ def test_clearing_the_workspace_asks_even_in_yolo():
     unseen = "for n in [n for n in dir() if n.isalpha()]:\n    exec(f'del {n}')"
     assert fate(unseen, "yolo", workspace=workspace) == "asks"
     assert fate("del a, b", "yolo", workspace=workspace) == "asks"
+    assert fate("both = a + b; del a, b", "yolo", workspace=dict(workspace)) == "runs"
+    assert fate("a = b = None", "yolo", workspace=dict(workspace)) == "runs"
     assert fate("globals().pop('a')", "yolo", workspace=workspace) == "runs"
     assert workspace["b"] == 2 and "a" not in workspace
 
@@ -642,3 +644,17 @@ def test_a_rule_knows_a_function_by_the_name_that_its_library_gives_it():
     permissions(deny="python(fn:duckdb.read_csv)")
     workspace = {"read": duckdb.read_csv}
     assert fate("read('data/raw/a.csv')", "auto", workspace=workspace) == "refused"
+
+
+@pytest.mark.parametrize(
+    ("rule", "code", "expected"),
+    [
+        ("rm", "peter.sh('rm data/raw/a.csv')", "refused"),
+        ("to_csv", "import pandas; pandas.DataFrame().to_csv('a.csv')", "refused"),
+        ("append", "[].append(1)", "runs"),
+    ],
+)
+def test_a_bare_name_covers_a_command_or_function_of_that_name(rule, code, expected):
+    permissions(deny=rule)
+    with pytest.warns(PeterWarning, match="No tool here has that name"):
+        assert fate(code, "auto") == expected

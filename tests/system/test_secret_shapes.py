@@ -934,6 +934,8 @@ def test_rows_counts_and_sentences_about_secrets_stay_whole(text):
         ('PASSWORD = os.getenv("DB_PASSWORD") or "{}"', MIXED),
         ('parser.add_argument("--password", default="{}")', MIXED),
         ("echo ${{DB_PASSWORD:-{}}}", MIXED),
+        ("password: ${{DB_PASSWORD:{}}}", MIXED),
+        ('S3_KEY = "{}"', "f41d8cd98f00b204e9800998ecf8427e"),
         ("master_key: {}", "correct_horse_battery"),
         ("password:{}", "-Zq8xV2mPw9"),
         ("{{'password': {}}}", "1234"),

@@ -100,6 +100,7 @@ def test_gitignore_holds_from_above_and_can_be_lifted():
     with pytest.warns(PeterWarning, match=r"git ignores them .*: a/x.log, build/\.$"):
         assert peter.find() == [".gitignore", "a/y"]
     assert peter.ls("a") == ["x.log", "y"]  # the folder is named
+    assert peter.find("*", "a") == ["a/y", "a/x.log"]
     assert peter.find("*.log", "a") == peter.find("a/*.log") == ["a/x.log"]
     assert peter.find("a/*.csv") == []  # nothing that could match was left out
     assert peter.find("*.log", ignored=True) == ["a/x.log"]

@@ -15,7 +15,7 @@ from ..._core.errors import PeterError
 from ..._core.messages import Event, Message, Reply, ToolCall
 from ..._tools.basic import ASK
 from ..._workspace.inputs import Inputs
-from ..._workspace.random_streams import SeedSource, Streams, taking_turns
+from ..._workspace.random_streams import SeedSource, Streams
 from ..._workspace.sources import SourceWatch
 from ..._workspace.undo import Checkpoint
 
@@ -91,6 +91,9 @@ class Member(Turn):
         known = set(streams.used)
         recorded = cursor.recall("seeds", call) if cursor else None
         streams.seeds.update(recorded or {})
+        code = str(call.arguments.get("code", ""))
+        if not (cursor and cursor.replayed) or "polars" in streams.seeds:
+            streams.choose_polars_seed(self._origin, code, self.workspace)
         # A recording without seeds drew nothing, or drew from the parent's own generators.
         if cursor and cursor.replayed and not (recorded or known):
             self.streams = None
@@ -98,9 +101,7 @@ class Member(Turn):
             with contextlib.ExitStack() as stack:
                 if self.streams and not is_remote(self.backend):
                     stack.callback(self.checkpoint.process.forget_draws)
-                    code = str(call.arguments.get("code", ""))
                     stack.enter_context(streams.drawing(code))
-                    stack.enter_context(taking_turns(code, self.workspace))
                 return super().act(call)
         finally:
             self.streams = streams = self.streams or streams  # a worker sends back another

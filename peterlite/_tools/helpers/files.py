@@ -335,6 +335,7 @@ class _Walk:
         matchers = [_matcher(one) for one in globs]
         named = [_folder_named(one) for one in globs]
         pending = self._entries(self._top, self._patterns)[::-1]
+        last = []  # ignored files, whose logs could otherwise use up a search's limit
         while pending:
             entry, patterns = pending.pop()
             relative, is_folder = self._relative(entry.path), os.path.isdir(entry)
@@ -356,8 +357,13 @@ class _Walk:
                 pending += self._entries(entry.path, patterns)[::-1]
             elif not os.path.isfile(entry):
                 self._skip(_UNREADABLE, entry.path)
-            elif self._may_name(entry.path):
+            elif not self._may_name(entry.path):
+                continue
+            elif _is_ignored(entry, patterns):
+                last.append((self._prefix + relative, entry.path))
+            else:
                 yield self._prefix + relative, entry.path
+        yield from last
 
     def _is_folder(self, glob: str) -> bool:
         return glob[-1:] not in "/" and os.path.isdir(os.path.join(self._top, glob))

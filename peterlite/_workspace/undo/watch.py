@@ -379,16 +379,19 @@ class Watch:
         return self._diffs[name]
 
     def has_cleared_workspace(self) -> bool:
-        """Tell whether none of the user's data is left, other than by deleting one by name."""
+        """Tell whether none of the user's data is left, unless the code only tidied up by name."""
         gone = {
             name
             for name, (old, new) in self.bindings.items()
             if (new is UNSET or new is None) and old is not UNSET and name not in self.own
         }
-        if len(gone) < 2 and gone <= set(reached(words(self.code), self.workspace, assigned=True)):
-            return False
-        made = {name for name, (old, _) in self.bindings.items() if old is UNSET}
-        kept = filter(is_variable, self.workspace.keys() - {*gone, *made, *self.own})
+        agents = {name for name, (old, _) in self.bindings.items() if old is UNSET} | {*self.own}
+        if gone <= set(reached(words(self.code), self.workspace, assigned=True)):
+            deleted = [old for old, new in map(self.bindings.__getitem__, gone) if new is UNSET]
+            if self.has_siblings or sum(map(is_data, deleted)) < 2:
+                return False
+            agents = set()  # they count as left, since the data may live on in them
+        kept = filter(is_variable, self.workspace.keys() - gone - agents)
         return not any(is_data(self.workspace[name]) for name in kept if name[:1] != "_")
 
     def is_rebound_to_equal(self, name: str) -> bool:
