@@ -25,7 +25,7 @@ _DEVICE = (
     r"|/proc/\w+/fd/([12]|pipe:.*)|(//\./)?nul"
 )
 _SECRET = (
-    r"/(\.env(rc|\.(?!example$|sample$|template$|dist$)[^/]+)?|[^/]+\.(env|p12|pfx)"
+    r"/(\.env(rc|\.(?!example$|sample$|template$|dist$)[^/]+)?|[^/]+\.(env|p12|pfx|ppk)"
     r"|[._]netrc|\.pgpass|\.pypirc|\.npmrc|\.git-credentials|\.credentials\.json|secrets\.toml"
     r"|id_(rsa|dsa|ecdsa|ed25519)|\.kube/config|\.docker/config\.json|\.codex/auth\.json"
     r"|gh/hosts\.yml|huggingface/token|etc/shadow|proc/.+/environ"

@@ -237,7 +237,7 @@ _CELLS = rf"({_LITERAL}(?:,\s{{0,80}}{_LITERAL})*)"
 _ROW = re.compile(rf"(?:,?\s{{0,80}}\(\s{{0,80}})?{_CELLS}\s{{0,80}}\)?")
 # A call whose second argument is the value of its first, as in getenv("PASSWORD", "default").
 _TAKES_NAME_AND_VALUE = re.compile(
-    r"""(?:(?<!\w)|env|environ\.\w+|define|Property|\.(?:option|config|set))\(["']$"""
+    r"""(?:(?<!\w)|env|environ\.\w+|define|Property|\.(?:option|config|set))\( ?["']$"""
 )
 
 # What code uses when a setting is absent, and the names before it on its line.
@@ -275,6 +275,7 @@ _SENTENCE = re.compile(
 )
 # A passphrase seldom has one of these, and the description of a parameter seldom lacks one.
 _SMALL_WORD = re.compile(rf"(?i)\b(?:the|an?|your|to|for|of|if|when|is|by|with|or)\b|\b(?:{STEM})")
+_UUID = re.compile(r"(?:\d+:)?[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
 _HEX_KEY = re.compile(r"[\da-f]{32,}")
 _COUNT = re.compile(r"\d{1,3}(?:,\d{3})*(?:\.\d+)?|\d+\.\d+")
 _OWNER = re.compile(r"(?i)\b(?:my|our|your|admin|root|db|database) \Z")
@@ -373,6 +374,8 @@ def _is_secret_here(label: _Label, value: str, *, in_column: bool) -> bool:
     is_word = value.isalpha() and value.lower() not in ("yes", "no", "ok", "passed", "failed")
     if label.name.lower() == "pass" and is_word and _LOGIN_BEFORE.search(label.before):
         return is_secret("password", value)
+    if label.name == "key" and label.starts_line and _UUID.fullmatch(value):
+        return "url:" in label.before  # of the service that it opens
     return is_secret(label.name, value, in_column=in_column)
 
 
@@ -445,7 +448,7 @@ def _string(text: str, opening: re.Match[str], label: _Label) -> list[tuple[int,
         return []
     end = _string_end(text, start, quote)
     if label.quote and label.joint.strip() == ",":  # a name and its value, or two columns' names
-        is_pair = text.startswith(")", end + 1)
+        is_pair = text.startswith((")", " )"), end + 1)
         if not is_pair or text[start:end].replace("_", "").isalpha():
             return []
     return [(start, end)]

@@ -163,6 +163,7 @@ _FORMATS = (
     ("AWS key", r"AKIA|ASIA", 16),
     ("token", r"hf_|npm_|pypi-|dop_v1_|shpat_|dapi|hvs\.|AGE-SECRET-KEY-", 30),
     ("SendGrid key", r"SG\.[\w-]{22}\.", 30),
+    ("Airtable token", r"pat[A-Za-z\d]{14}\.", 64),
     ("JWT", r"eyJ[\w-]{10,400}\.(?=eyJ)", 10),
     ("webhook", r"hooks\.slack\.com/services/|discord\.com/api/webhooks/", 20),
 )
@@ -177,6 +178,13 @@ _PEM_BODY = re.compile(
     re.ASCII,
 )
 _PEM_BODY_BACKWARD = re.compile(r"\s*[\w+/=]+(?:\s+[\w+/=]{40,})+", re.ASCII)
+# The start of a key whose lines may each follow something else, such as a line number.
+_KEY_HEADER = re.compile(r"-----BEGIN [A-Z\d ]{0,20}PRIVATE KEY[A-Z -]{5,11}|Private-Lines: \d+")
+_KEY_LINE = re.compile(
+    r"""[\r"',)\]]{0,9}\n[^\n]{0,120}?(?<![A-Za-z\d+/])"""
+    r"""([A-Za-z\d+/=]{40,100}|[A-Za-z\d+/=]{4,39}(?=[\r"',)\]]{0,9}\n.{0,120}(?:-----END|-MAC:)))"""
+    r"""(?=[\r\n"']|\Z)"""
+)
 _LOGIN = re.compile(
     r"""://(?:[^\s/:"'<>]{0,200}:(?!\d+[/?,])(?P<password>(?:(?!://)[^\s"<>]){1,300})@"""
     r"|(?P<token>[\w-]{20,200})@"
@@ -205,6 +213,7 @@ _OTHER_LOGINS = [
         r":(?:[56]4\d\d|\*):(?:\*|[A-Za-z_][\w-]{0,63}):"
         r"[A-Za-z_*][\w@.-]{0,63}:([^\s:\"'\\]+)(?![^\s\"'\\])",
         r"[?&](?:appid|APPID|app_id)=([\da-f]{32})\b",  # the key of several weather services
+        r":(?<=\d{8}:)(AA[\w-]{33})(?![\w-])",  # a Telegram bot's token
         r"jdbc:oracle:\w{1,10}:\w{1,100}/([^\s@]{1,200})@",
     )
 ]
@@ -212,7 +221,7 @@ _OTHER_LOGINS = [
 
 def find(text: str, lines: str) -> list[SecretSpan]:
     """Return the secrets that their shape gives away. `lines` has real line ends for a repr's."""
-    return [*_keys(lines), *_private_keys(lines), *_logins(text)]
+    return [*_keys(lines), *_private_keys(lines), *_key_lines(lines), *_logins(text)]
 
 
 def _keys(text: str) -> Iterator[SecretSpan]:
@@ -253,6 +262,15 @@ def _private_keys(text: str) -> Iterator[SecretSpan]:
                 start + len(body) - len(body.lstrip()), start + len(body.rstrip()), "private key"
             )
         done = max(edge.end(), start + len(body))
+
+
+def _key_lines(text: str) -> Iterator[SecretSpan]:
+    """Yield the lines of a PuTTY key, or of a PEM key that is shown with something before each."""
+    for header in _KEY_HEADER.finditer(text):
+        position = header.end()
+        while line := _KEY_LINE.match(text, position):
+            yield SecretSpan(*line.span(1), "private key")
+            position = line.end()
 
 
 def _logins(text: str) -> Iterator[SecretSpan]:

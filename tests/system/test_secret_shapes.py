@@ -936,6 +936,10 @@ def test_rows_counts_and_sentences_about_secrets_stay_whole(text):
         ("echo ${{DB_PASSWORD:-{}}}", MIXED),
         ("password: ${{DB_PASSWORD:{}}}", MIXED),
         ('S3_KEY = "{}"', "f41d8cd98f00b204e9800998ecf8427e"),
+        ("define( 'DB_PASSWORD', '{}' );", MIXED),
+        ("url: https://data.example\nkey: {}", "3f2a1b4c-5d6e-4f70-8a91-b2c3d4e5f607"),
+        ("bots = ['1234567890:{}']", "AA" + made_up(33)),
+        ("use {} here", f"pat{made_up(14)}.{made_up(64, '0123456789abcdef')}"),
         ("master_key: {}", "correct_horse_battery"),
         ("password:{}", "-Zq8xV2mPw9"),
         ("{{'password': {}}}", "1234"),
@@ -1100,3 +1104,19 @@ def test_a_file_of_one_column(text):
     Path("k.csv").write_text(text.format(value))
     code = "print(open('k.csv').read().split()[1].removeprefix('0,'))"
     assert results(act(code)) == ["[secret:password]"]
+
+
+@pytest.mark.parametrize(
+    "form", ["{n} {line}", "     {n}\t{line}", "a/k.pem:{n}:{line}", "({n}, '{line}')"]
+)
+def test_a_private_key_with_something_before_each_line(form):
+    lines = private_key().splitlines()
+    shown = "\n".join(form.format(n=n, line=line) for n, line in enumerate([*lines, "Next"]))
+    hidden = redact(shown)
+    assert not any(line in hidden for line in lines[1:-1]) and "Next" in hidden
+
+
+def test_a_putty_key():
+    public, private = made_up(64), made_up(65)[:64]
+    text = f"Public-Lines: 1\r\n{public}\r\nPrivate-Lines: 2\r\n{private}\r\nQq7w\r\nPrivate-MAC: 1"
+    assert public in redact(text) and not re.search(f"{private}|Qq7w", redact(text))
