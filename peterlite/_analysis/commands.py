@@ -388,6 +388,7 @@ _PLAIN_SED = re.compile(
     r"(\s*((\d+|\$|/[^/\\]*/)(,(\d+|\$|/[^/\\]*/))?)?"
     r"([pdq]|s/([^/\\]|\\.)*/([^/\\]|\\.)*/[gIp\d]*)\s*(;|$))+"
 )
+_DELETING_TASK = re.compile(r"clean(?![a-z_])|purge|uninstall")
 # How Perl, Ruby, Node, R and awk delete files, themselves or through a shell.
 _DELETING_CODE = re.compile(
     r"\b(unlink(Sync)?|rmdir(Sync)?|rmSync|rmtree|remove_tree|file\.remove|(file|dir)_delete)\b"
@@ -516,6 +517,12 @@ class ShellReader(Shell):
         if given.has("--remove-files", "--move") or (
             self.command.startswith("zip") and given.has("-m")
         ):
+            self.touch("delete", [COMPUTED])
+
+    def _task_runner(self, given: Arguments) -> None:
+        """Note a delete of any file for a task such as `clean`, whose recipe is not read."""
+        self.mentions(given.words)
+        if any(map(_DELETING_TASK.search, given.operands)) and not given.has("-n", "--dry-run"):
             self.touch("delete", [COMPUTED])
 
     def _windows_delete(self, given: Arguments) -> None:

@@ -389,6 +389,11 @@ def test_deleting_by_a_shell_loop_asks_even_in_yolo():
     assert os.path.exists("../outside/keep.txt") and not os.path.exists("data/raw/a.csv")
 
 
+@pytest.mark.parametrize(("task", "level"), [("clean", 4), ("-n clean", 3), ("cleaned.csv", 3)])
+def test_a_task_that_is_named_for_deleting_may_delete_anything(task, level):
+    assert risk(f"peter.sh('make {task}')").level == level
+
+
 def test_clearing_the_workspace_asks_even_in_yolo():
     workspace = {"a": 1, "b": 2}
     assert fate("globals().clear()", "yolo", workspace=workspace) == "asks"
