@@ -148,6 +148,7 @@ def finish_all() -> None:
     for job in list(_running):
         job.wait(None)
         if cancel := job._cancel:
+            warn("A background session still waited for approval at exit, and was cancelled.")
             cancel()
     while _unseen:
         warn(f"A background session failed, and nothing waited for it. {_unseen.popitem()[1]}")

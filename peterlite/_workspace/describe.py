@@ -526,11 +526,17 @@ def _opened(obj: Any) -> Any:
         return list(obj)  # type: ignore[call-overload]
     if isinstance(obj, io.StringIO) and not obj.closed:
         return obj.getvalue()
-    if not any("__repr__" in vars(kind) for kind in type(obj).__mro__[:-1]):
+    if not _defines(obj, "__repr__"):
+        if _defines(obj, "__str__") and _is_prose(text := str(obj)):  # as an email does
+            return text
         public = {name: item for name, item in attributes(obj).items() if not name.startswith("_")}
         texts = {name: x for name, x in public.items() if any(map(_is_prose, _texts_in(x)))}
         return texts or obj
     return obj
+
+
+def _defines(obj: object, method: str) -> bool:
+    return any(method in vars(kind) for kind in type(obj).__mro__[:-1])
 
 
 def _texts_in(attribute: object) -> list[str]:

@@ -153,7 +153,8 @@ peter("Go.", model=FakeModel(slowly), mode="auto", background=True, on_event=hea
 peter("Go.", model=FakeModel(slowly), background=True)
 """
     done = python("-c", script)
-    assert (done.stdout.split()[-1], done.stderr) == ("turn_end", "")
+    assert done.stdout.split()[-1] == "turn_end" and "Traceback" not in done.stderr
+    assert done.stderr.count("PeterWarning: A background session still waited for approval") == 1
     assert os.path.exists("done")
 
 

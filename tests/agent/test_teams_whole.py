@@ -1,6 +1,7 @@
 """No part of a team's input or result goes missing in silence."""
 
 import dataclasses
+import email
 import io
 from pathlib import Path
 
@@ -78,6 +79,7 @@ class Letter:
         {"a": TEXT}.values(),
         pd.Index([*"abc" * 50, TEXT, *"abc" * 50]),
         io.StringIO(TEXT),
+        email.message_from_string(f"Subject: Hello\n\n{TEXT}"),
         pd.DataFrame({"n": [1, 2]}, index=[TEXT, "b"]),
         {"text": TEXT, "source": Path(__file__), "numbers": pd.DataFrame({"n": range(10**6)})},
         Masked(pd.Series([TEXT])),
