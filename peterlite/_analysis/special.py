@@ -247,7 +247,8 @@ def _table(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
         verbs.append("delete")
     is_emptied = {"drop", "delete"}.intersection(verbs) and not _is_own_in_memory(run, given)
     tables = texts(given.at(1, "name", "table_name")) or []
-    emptied = tables[0].lower() if is_emptied and len(tables) == 1 else ""
+    name = tables[0].lower() if len(tables) == 1 else "*"
+    emptied = name if is_emptied else ""
     for verb in verbs:
         run.note(implied_effect(verb)._replace(function=given.name, emptied=emptied))
 

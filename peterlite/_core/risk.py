@@ -25,7 +25,7 @@ class Effect(NamedTuple):
     path: str = ""  # absolute and resolved, where it is known
     command: str = ""  # one simple shell command, its words joined by spaces
     sql: str = ""  # one statement's verb, in lower case
-    emptied: str = ""  # a table that loses all its rows, unless it is in the code's own memory
+    emptied: str = ""  # a table outside the code's own memory that loses all its rows; "*" if any
     variable: str = ""  # the environment variable that is set; "*" if it could be any
     secret: str = ""  # the name of a secret that is read; "*" if it could be any
     alarm: Alarm | None = None

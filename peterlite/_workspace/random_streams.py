@@ -27,7 +27,7 @@ from .undo.reach import words
 
 States = dict[str, Any]  # of the global generators, by module
 _MODULES = ("random", "numpy.random")
-_POLARS = "polars"
+_POLARS, _ENTROPY = "polars", "numpy.random.bit_generator"
 _POLARS_DRAWS = re.compile(r"\.(?:sample|shuffle)\(")
 _NUMPY_USERS = frozenset({"numpy", "pandas", "scipy", "sklearn"})
 _MOST_FIELDS = 100  # of an element that is searched for a generator of its own
@@ -178,6 +178,7 @@ class _Switch:
         self._current: ContextVar[States | None] = ContextVar("random states", default=None)
         self._open: list[tuple[States, bool]] = []  # each with whether it is off the main thread
         self._replaced: list[tuple[Any, str, Any]] = []
+        self._entropy: Callable[[int], int] | None = None  # NumPy's own, while it is replaced
 
     @contextlib.contextmanager
     def opened(self, states: States) -> Iterator[None]:
@@ -186,6 +187,7 @@ class _Switch:
         try:
             with self.lock:
                 self._open.append(entry)
+                self._replace_entropy()
                 if entry[1]:
                     self._replace_functions()
             with Scope(self._current, states):
@@ -196,6 +198,8 @@ class _Switch:
                 self._load(self._open[-1][0] if self._open else self._host)
                 if not any(is_off_main for _, is_off_main in self._open):
                     self._restore_functions()
+                if self._entropy and not self._open:
+                    vars(sys.modules[_ENTROPY])["randbits"], self._entropy = self._entropy, None
 
     def load_current(self) -> None:
         """Load the caller's state into the global generators."""
@@ -210,6 +214,21 @@ class _Switch:
                 if module in states:
                     _set_state(generator, states[module])
             self._loaded = states
+
+    def _replace_entropy(self) -> None:
+        """Have NumPy seed a child's new generators from its stream, as for `default_rng()`."""
+        original = getattr(sys.modules.get(_ENTROPY), "randbits", None)
+        if self._entropy or original is None:
+            return
+
+        def randbits(count: int) -> int:
+            # A generator that is being copied gets its state afterwards.
+            is_copy = sys._getframe(1).f_globals.get("__name__") == "numpy.random._pickle"
+            if is_copy or self._current.get() is None:
+                return int(original(count))
+            return random.getrandbits(count)
+
+        vars(sys.modules[_ENTROPY])["randbits"], self._entropy = randbits, original
 
     def _replace_functions(self) -> None:
         for name, generator in _globals().items():

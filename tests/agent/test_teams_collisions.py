@@ -219,6 +219,7 @@ def host():
         ("total", ["x = item; total += x; print(total)"]),
         ("count", ["bump()"]),
         ("df", ["df = df.dropna()"]),
+        ("df", ["df = df.dropna()", "print(len(df))"]),
     ],
 )
 def test_each_kind_of_change_to_a_copy_is_reported(backend, name, steps):
@@ -232,7 +233,6 @@ def test_each_kind_of_change_to_a_copy_is_reported(backend, name, steps):
         ["sim.draw(), text.readline(), next(ids), load()", "sim.draw(), text.read()"],
         ["total = 0\nfor x in range(3):\n    total += x + item"],
         ["from itertools import *\nnext(count())"],
-        ["df = df.dropna()", "len(df)"],
         ["df = df.dropna()\npeter.result(len(df))"],
         ["df = df.dropna()\ndf.to_csv(f'{item}.csv')"],
     ],
@@ -351,12 +351,13 @@ def test_children_that_set_a_seed_each_do_not_collide():
         ("inline", "df.sample(5)['a'].sum()"),
         ("process", "df.sample(5)['a'].sum()"),
         ("inline", "normal()"),
+        *((one, "np.random.default_rng().random()") for one in ("inline", "thread", "process")),
         ("thread", "randint(0, 10**9)"),
     ],
 )
-def test_polars_and_functions_imported_by_name_replay_their_draws(backend, draw):
+def test_other_ways_to_draw_are_replayed_too(backend, draw):
     df = pytest.importorskip("polars").DataFrame({"a": range(10**5)})
-    workspace = {"df": df, "randint": random.randint, "normal": np.random.normal}
+    workspace = {"df": df, "randint": random.randint, "normal": np.random.normal, "np": np}
     options = {"backend": backend, "workspace": workspace}
     with cassette("c.jsonl"):
         recorded = fan_out(scripted(f"peter.result({draw})"), range(6), **options).value
@@ -378,3 +379,11 @@ def test_a_seed_for_polars_repeats_the_childrens_draws_and_the_hosts():
     code = "peter.result(numbers.sample(3).sum())"
     assert drawn(code) == drawn(code)
     assert drawn("table.sample(1)")[1] == drawn("")[1]
+
+
+def test_children_that_replace_a_table_of_a_computed_name_collide():
+    code = "for n in range(1): df.assign(x=item).to_sql(f'res_{n}', con, if_exists='replace')"
+    with contextlib.closing(sqlite3.connect("a.db")) as con:
+        workspace = {"df": pd.DataFrame({"x": [0]}), "con": con}
+        with pytest.warns(PeterWarning, match="table res_0 of a.db"):
+            fan_out(scripted(code), workspace=workspace)

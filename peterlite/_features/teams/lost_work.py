@@ -57,6 +57,9 @@ def _tables_replaced(turn: Member) -> list[str]:
     It takes the code to tell: in the rows, a replacement looks like an update.
     """
     tables = {effect.emptied for effect in _effects(turn) if effect.emptied}
+    if "*" in tables:
+        changes = turn.checkpoint.variables.databases.values()
+        tables = {key[-1].lower() for one in changes for key in one.other if key[0] == "table"}
     tables -= set(_TEMPORARY_TABLE.findall("\n".join(turn.record.code).lower()))
     databases = " or ".join(_databases_changed(turn)) if tables else ""
     return [f"table {table} of {databases}" for table in sorted(tables) if databases]
@@ -142,12 +145,12 @@ def _is_update(step: CodeStep, name: str, original: object, *, has_outcome: bool
 
 
 def _has_outcome(turn: Member) -> bool:
-    """Tell whether a child's code has done anything besides binding names."""
-    has_shown = any(step.output or step.nested for step in _code_steps(turn))
+    """Tell whether a child's code has done anything besides binding names and printing."""
+    has_asked = any(step.nested for step in _code_steps(turn))
     has_acted = any(
         e.in_place or e.category not in ("read", "object_write") for e in _effects(turn)
     )
-    return turn.has_handed_back or bool(turn.exports()) or has_shown or has_acted
+    return turn.has_handed_back or bool(turn.exports()) or has_asked or has_acted
 
 
 def _reached_the_parent(turn: Member, name: str, original: object) -> bool:
