@@ -388,7 +388,7 @@ _PLAIN_SED = re.compile(
     r"(\s*((\d+|\$|/[^/\\]*/)(,(\d+|\$|/[^/\\]*/))?)?"
     r"([pdq]|s/([^/\\]|\\.)*/([^/\\]|\\.)*/[gIp\d]*)\s*(;|$))+"
 )
-_DELETING_TASK = re.compile(r"clean(?![a-z_])|purge|uninstall")
+_DELETING_TASK = re.compile(r"(\w+[-:]|dist|real)?clean(all|[-:]\w+)?|purge|uninstall")
 # How Perl, Ruby, Node, R and awk delete files, themselves or through a shell.
 _DELETING_CODE = re.compile(
     r"\b(unlink(Sync)?|rmdir(Sync)?|rmSync|rmtree|remove_tree|file\.remove|(file|dir)_delete)\b"
@@ -522,7 +522,7 @@ class ShellReader(Shell):
     def _task_runner(self, given: Arguments) -> None:
         """Note a delete of any file for a task such as `clean`, whose recipe is not read."""
         self.mentions(given.words)
-        if any(map(_DELETING_TASK.search, given.operands)) and not given.has("-n", "--dry-run"):
+        if any(map(_DELETING_TASK.fullmatch, given.operands)) and not given.has("-n", "--dry-run"):
             self.touch("delete", [COMPUTED])
 
     def _windows_delete(self, given: Arguments) -> None:

@@ -237,13 +237,17 @@ _CELLS = rf"({_LITERAL}(?:,\s{{0,80}}{_LITERAL})*)"
 _ROW = re.compile(rf"(?:,?\s{{0,80}}\(\s{{0,80}})?{_CELLS}\s{{0,80}}\)?")
 # A call whose second argument is the value of its first, as in getenv("PASSWORD", "default").
 _TAKES_NAME_AND_VALUE = re.compile(
-    r"""(?:(?<!\w)|env|environ\.\w+|define|Property|\.(?:option|config|set))\( ?["']$"""
+    r"""(?:(?<!\w)|env|environ\.\w+|define|Property|\.(?:option|config|set))\(["']$"""
+    r"""|define\( ["']$"""
 )
 
 # What code uses when a setting is absent, and the names before it on its line.
 _DEFAULT = re.compile(r"""(?:default ?= ?|\) or )(["'])([^"'\n]{1,200})\1""")
 _OWN_NAMES = re.compile(r"""^\s*(\w+) ?[:=]|\(["']-{0,2}([\w-]+)""")
-_EXPANSION = re.compile(r"\$\{([\w.]{1,60}):-?([^\s{}?][^\s{}]{0,200})\}")  # a shell's, or Spring's
+# A shell's or Spring's default, perhaps after that of other variables: ${A:-${B:-default}}
+_EXPANSION = re.compile(
+    r"\$\{([\w.-]{1,60}):-?(?:\$\{[\w.-]{1,60}:-?){0,3}([^\s{}?][^\s{}]{0,200})\}"
+)
 
 # The rest of a name from its stem on, and what joins it to a value. This runs on lower-case text.
 _NAME_END = re.compile(

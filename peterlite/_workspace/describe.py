@@ -444,6 +444,7 @@ def _instance(obj: Any, room: int) -> str:
 
 # A text that is longer, or has more words in lower case, is prose and no label.
 _LONGEST_LABEL, _MOST_SMALL_WORDS = 60, 3
+_EMAIL_HEADERS = ("From", "To", "Cc", "Date", "Subject")
 _SHORT_TABLE = 8000  # characters; in such a table any text counts
 
 
@@ -526,17 +527,25 @@ def _opened(obj: Any) -> Any:
         return list(obj)  # type: ignore[call-overload]
     if isinstance(obj, io.StringIO) and not obj.closed:
         return obj.getvalue()
-    if not _defines(obj, "__repr__"):
-        if _defines(obj, "__str__") and _is_prose(text := str(obj)):  # as an email does
-            return text
+    if is_a(obj, "email.message", "Message"):
+        return _email_parts(obj)
+    if not any("__repr__" in vars(kind) for kind in type(obj).__mro__[:-1]):
         public = {name: item for name, item in attributes(obj).items() if not name.startswith("_")}
         texts = {name: x for name, x in public.items() if any(map(_is_prose, _texts_in(x)))}
         return texts or obj
     return obj
 
 
-def _defines(obj: object, method: str) -> bool:
-    return any(method in vars(kind) for kind in type(obj).__mro__[:-1])
+def _email_parts(message: Any) -> dict[str, object]:
+    import email.policy
+
+    parsed: Any = email.message_from_bytes(message.as_bytes(), policy=email.policy.default)
+    body = parsed.get_body(("plain", "html"))
+    return {
+        **{name: str(parsed[name]) for name in _EMAIL_HEADERS if name in parsed},
+        "body": "" if body is None else body.get_content(),
+        "attachments, not shown": [part.get_filename() for part in parsed.iter_attachments()],
+    }
 
 
 def _texts_in(attribute: object) -> list[str]:

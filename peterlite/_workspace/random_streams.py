@@ -32,6 +32,7 @@ _POLARS_DRAWS = re.compile(r"\.(?:sample|shuffle)\(")
 _NUMPY_USERS = frozenset({"numpy", "pandas", "scipy", "sklearn"})
 _MOST_FIELDS = 100  # of an element that is searched for a generator of its own
 
+_drawing: ContextVar[Streams | None] = ContextVar("streams", default=None)
 # By id, each generator that children have drawn from: it, its mark, and how many teams have.
 _uses: dict[int, tuple[Any, str, int]] = {}
 
@@ -87,7 +88,8 @@ class Streams:
         self.kept: set[str] = set()  # the marks of generators that are this child's alone
         self._states: States = {}
         self._started: set[str] = set()
-        self._polars_steps = 0
+        self._polars_steps = self._new_generators = 0
+        self._seeds_polars_itself = False
 
     def choose_seeds(self, origin: SeedSource, variables: Mapping[str, Any]) -> set[int]:
         """Choose seeds for copies of the generators in the parent's variables. Return their ids."""
@@ -110,6 +112,12 @@ class Streams:
                 self.seeds.setdefault(_POLARS, _seed(self._name, origin.polars_mark()))
                 self.used.add(_POLARS)
 
+    def next_entropy(self) -> int:
+        """Return the seed of a generator that the child makes without one."""
+        self.used.add(_ENTROPY)
+        self._new_generators += 1
+        return _seed(self.seeds.setdefault(_ENTROPY, _seed(os.urandom(16))), self._new_generators)
+
     def reseed(self, copies: Iterable[Any], shared: Iterable[int] = ()) -> None:
         """Seed the generators in these copies, except those with the ids in `shared`."""
         for generator in _generators_in(copies) if self.used.difference(_MODULES) else ():
@@ -122,7 +130,7 @@ class Streams:
         if "numpy" in sys.modules or _NUMPY_USERS.intersection(words(code)):
             with contextlib.suppress(ImportError):  # once the code imports it, it is too late
                 importlib.import_module("numpy.random")
-        with self._drawing_in_polars(code), _switch.opened(self._states):
+        with self._drawing_in_polars(code), Scope(_drawing, self), _switch.opened(self._states):
             with _switch.lock:
                 _switch.load_current()
                 generators = _globals()
@@ -140,7 +148,8 @@ class Streams:
     @contextlib.contextmanager
     def _drawing_in_polars(self, code: str) -> Iterator[None]:
         """Seed polars for a step that may draw from it."""
-        if not (_POLARS in self.used and _POLARS_DRAWS.search(code)):
+        self._seeds_polars_itself |= "set_random_seed" in code
+        if self._seeds_polars_itself or not (_POLARS in self.used and _POLARS_DRAWS.search(code)):
             yield
             return
         polars = importlib.import_module(_POLARS)
@@ -216,17 +225,21 @@ class _Switch:
             self._loaded = states
 
     def _replace_entropy(self) -> None:
-        """Have NumPy seed a child's new generators from its stream, as for `default_rng()`."""
+        """Have NumPy seed a child's new generators from its `Streams`, as for `default_rng()`."""
         original = getattr(sys.modules.get(_ENTROPY), "randbits", None)
         if self._entropy or original is None:
             return
 
+        process = os.getpid()
+
         def randbits(count: int) -> int:
+            streams = _drawing.get()
             # A generator that is being copied gets its state afterwards.
             is_copy = sys._getframe(1).f_globals.get("__name__") == "numpy.random._pickle"
-            if is_copy or self._current.get() is None:
+            if streams is None or is_copy or os.getpid() != process:
                 return int(original(count))
-            return random.getrandbits(count)
+            with self.lock:
+                return streams.next_entropy()
 
         vars(sys.modules[_ENTROPY])["randbits"], self._entropy = randbits, original
 

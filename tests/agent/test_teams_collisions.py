@@ -233,6 +233,7 @@ def test_each_kind_of_change_to_a_copy_is_reported(backend, name, steps):
         ["sim.draw(), text.readline(), next(ids), load()", "sim.draw(), text.read()"],
         ["total = 0\nfor x in range(3):\n    total += x + item"],
         ["from itertools import *\nnext(count())"],
+        ["df = df.copy()\ndf['b'] = 1\nprint(df)"],
         ["df = df.dropna()\npeter.result(len(df))"],
         ["df = df.dropna()\ndf.to_csv(f'{item}.csv')"],
     ],
@@ -387,3 +388,18 @@ def test_children_that_replace_a_table_of_a_computed_name_collide():
         workspace = {"df": pd.DataFrame({"x": [0]}), "con": con}
         with pytest.warns(PeterWarning, match="table res_0 of a.db"):
             fan_out(scripted(code), workspace=workspace)
+
+
+def test_new_generators_neither_follow_nor_disturb_a_seed_for_random():
+    code = "random.seed(item * 0); rng = np.random.default_rng(); np.random.RandomState(item)\n"
+    code += "peter.result([random.random(), rng.random()])"
+    first, second = fan_out(scripted(code), workspace={"random": random, "np": np}).value.values()
+    assert first[0] == second[0] == random.Random(0).random() and first[1] != second[1]
+
+
+def test_children_with_a_computed_table_each_and_one_to_add_to_do_not_collide():
+    code = "df.to_sql(f't{df.x[0] + item}', con, if_exists='replace')\n"
+    code += "df.to_sql('all', con, if_exists='append')"
+    with contextlib.closing(sqlite3.connect("a.db")) as con:
+        workspace = {"df": pd.DataFrame({"x": [0]}), "con": con}
+        assert fan_out(scripted(code), workspace=workspace).reason is None

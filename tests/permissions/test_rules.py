@@ -389,7 +389,9 @@ def test_deleting_by_a_shell_loop_asks_even_in_yolo():
     assert os.path.exists("../outside/keep.txt") and not os.path.exists("data/raw/a.csv")
 
 
-@pytest.mark.parametrize(("task", "level"), [("clean", 4), ("-n clean", 3), ("cleaned.csv", 3)])
+@pytest.mark.parametrize(
+    ("task", "level"), [("clean", 4), ("-n clean", 3), ("data/clean.csv", 3), ("-C clean", 3)]
+)
 def test_a_task_that_is_named_for_deleting_may_delete_anything(task, level):
     assert risk(f"peter.sh('make {task}')").level == level
 

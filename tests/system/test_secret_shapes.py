@@ -940,6 +940,7 @@ def test_rows_counts_and_sentences_about_secrets_stay_whole(text):
         ("url: https://data.example\nkey: {}", "3f2a1b4c-5d6e-4f70-8a91-b2c3d4e5f607"),
         ("bots = ['1234567890:{}']", "AA" + made_up(33)),
         ("use {} here", f"pat{made_up(14)}.{made_up(64, '0123456789abcdef')}"),
+        ("password: ${{db-password:${{PG:-{}}}}}", MIXED),
         ("master_key: {}", "correct_horse_battery"),
         ("password:{}", "-Zq8xV2mPw9"),
         ("{{'password': {}}}", "1234"),

@@ -18,6 +18,7 @@ from ..._workspace.sources import holds_source
 from .member import Member, is_inline, is_remote
 
 _TEMPORARY_TABLE = re.compile(r"temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+)?(\w+)")
+_ROW_WRITES = ("insert", "update", "delete", "*")
 _SEEDING = ("seed", "default_rng", "RandomState", "Random", "SeedSequence", "PCG64")
 
 
@@ -56,10 +57,14 @@ def _tables_replaced(turn: Member) -> list[str]:
 
     It takes the code to tell: in the rows, a replacement looks like an update.
     """
-    tables = {effect.emptied for effect in _effects(turn) if effect.emptied}
-    if "*" in tables:
+    effects = _effects(turn)
+    tables = {effect.emptied for effect in effects if effect.emptied}
+    # On threads, the changes that a child sees include those of the others.
+    only_replaces = all(effect.emptied for effect in effects if effect.sql in _ROW_WRITES)
+    if "*" in tables and only_replaces and is_inline(turn.backend):
         changes = turn.checkpoint.variables.databases.values()
         tables = {key[-1].lower() for one in changes for key in one.other if key[0] == "table"}
+    tables.discard("*")
     tables -= set(_TEMPORARY_TABLE.findall("\n".join(turn.record.code).lower()))
     databases = " or ".join(_databases_changed(turn)) if tables else ""
     return [f"table {table} of {databases}" for table in sorted(tables) if databases]
@@ -141,7 +146,8 @@ def _is_update(step: CodeStep, name: str, original: object, *, has_outcome: bool
     if names.bound.isdisjoint([name, "*"]):  # a function did, through `global`, and no import
         is_blank = type(original) in (type(None), bool, list, dict) and not original
         return not is_blank  # to fill a blank is to load something on first use
-    return name in names.augmented or (name in names.read and not has_outcome)
+    is_copy = f"{name} = {name}.copy(" in step.code  # which is meant to be private
+    return name in names.augmented or (name in names.read and not (has_outcome or is_copy))
 
 
 def _has_outcome(turn: Member) -> bool:

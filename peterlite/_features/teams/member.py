@@ -105,7 +105,7 @@ class Member(Turn):
                 return super().act(call)
         finally:
             self.streams = streams = self.streams or streams  # a worker sends back another
-            if cursor and streams.used != known:
+            if cursor and not cursor.replayed and streams.used != known:
                 cursor.remember("seeds", call, dict(sorted(streams.seeds.items())))
 
     def _prepare_copies(self, originals: dict[str, Any], copies: dict[str, Any]) -> None:
