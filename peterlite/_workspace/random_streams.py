@@ -84,6 +84,7 @@ class Streams:
         self.seeds = {
             module: _seed(name, origin.marks.get(module) or os.urandom(16)) for module in _MODULES
         }
+        self.seeds[_ENTROPY] = _seed(os.urandom(16))
         self.used: set[str] = set()  # the keys of the seeds that have had an effect
         self.kept: set[str] = set()  # the marks of generators that are this child's alone
         self._states: States = {}
@@ -112,11 +113,16 @@ class Streams:
                 self.seeds.setdefault(_POLARS, _seed(self._name, origin.polars_mark()))
                 self.used.add(_POLARS)
 
+    def restart(self) -> Streams:
+        """Go back to the seeds, as a copy must that was made in the middle of a step."""
+        self._states, self._started = {}, set()
+        return self
+
     def next_entropy(self) -> int:
         """Return the seed of a generator that the child makes without one."""
         self.used.add(_ENTROPY)
         self._new_generators += 1
-        return _seed(self.seeds.setdefault(_ENTROPY, _seed(os.urandom(16))), self._new_generators)
+        return _seed(self.seeds[_ENTROPY], self._new_generators)
 
     def reseed(self, copies: Iterable[Any], shared: Iterable[int] = ()) -> None:
         """Seed the generators in these copies, except those with the ids in `shared`."""

@@ -461,6 +461,15 @@ def test_each_child_of_a_fan_out_is_sandboxed(backend):
     assert not sandbox_tool._workers
 
 
+def test_a_seed_repeats_what_every_child_draws():
+    def drawn():
+        random.seed(1)
+        model = scripted("import random\npeter.result(random.random())")
+        return peter("Go.", list(range(4)), parallel=4, model=model, sandbox=True).value
+
+    assert drawn() == drawn() == drawn()
+
+
 def test_a_teams_exports_come_back_as_data():
     agents = {"one": Agent(export="total")}
     s = peter("Go.", agents=agents, model=scripted("total = {'n': 3}"), sandbox=True)

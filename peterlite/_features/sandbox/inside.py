@@ -168,7 +168,7 @@ class _SandboxWorker:
             setattr(builtins, name, self._stub(name, *order["tools"][name]))
         if streams := order["streams"]:
             streams.reseed(arrived.values())
-            self._streams = self._streams or streams
+            self._streams = self._streams or streams.restart()
         return {}
 
     def _stub(self, name: str, parameters: list[str], is_async: bool) -> Callable[..., Any]:
