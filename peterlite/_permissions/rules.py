@@ -308,13 +308,18 @@ def _was_absent(path: str) -> bool:
 def _corrected(pattern: str, project: str) -> str:
     """Return the pattern with its first name that does not exist replaced by a like one, if any."""
     folder, part = _first_missing(pattern, project)
-    # Short names are alike by chance, and so are .env and .venv.
-    if len(part) <= 3 or part[0] == ".":
+    if not part or part[0] == ".":  # .env and .venv are alike by chance
         return pattern
     suffix = os.path.splitext(part)[1]
     near = _nearly(part, [one for one in listing(folder) if os.path.splitext(one)[1] == suffix])
-    near = near and nearest(part, [near], cutoff=1 - 2.1 / len(part + near))  # one letter differs
-    return f"/{pattern}/".replace(f"/{part}/", f"/{near}/", 1)[1:-1] if near else pattern
+    if not (near and _is_one_letter_off(part, near)):
+        return pattern
+    return f"/{pattern}/".replace(f"/{part}/", f"/{near}/", 1)[1:-1]
+
+
+def _is_one_letter_off(name: str, near: str) -> bool:
+    """Tell whether two names differ in one letter. Short ones do so by chance, and do not count."""
+    return len(name) > 3 and bool(nearest(name, [near], cutoff=1 - 2.1 / len(name + near)))
 
 
 def _first_missing(pattern: str, project: str) -> tuple[str, str]:
@@ -469,7 +474,7 @@ def _check_command(rule: Rule, command: str) -> None:
 
 def _check_variable(rule: Rule, name: str, variables: Collection[str]) -> None:
     if near := _nearly(name, [one for one in variables if abs(len(one) - len(name)) <= 1]):
-        _misspelt(rule, name, near, f"There is no variable {name}. Did you mean {near}?")
+        _misnamed(rule, name, near, f"There is no variable {name}. Did you mean {near}?")
 
 
 def _check_path(rule: Rule, pattern: str, project: str, variables: Collection[str]) -> None:
@@ -551,6 +556,13 @@ def _misspelt(rule: Rule, name: str, near: str, advice: str) -> None:
     _doubt(rule, advice)
 
 
+def _misnamed(rule: Rule, name: str, near: str, advice: str) -> None:
+    """Refuse a slip of one letter too. Unlike a rule on a path, this one would not cover `near`."""
+    if _is_one_letter_off(name, near):
+        raise _wrong_name(rule, name, advice)
+    _misspelt(rule, name, near, advice)
+
+
 def _nearly(name: str, known: Collection[str]) -> str | None:
     """Return the known name that `name` is likely a slip for."""
     near = nearest(name, known, cutoff=0.65 if len(name) == 3 else 0.8)
@@ -580,7 +592,7 @@ def _check_function(rule: Rule, name: str, variables: Collection[str]) -> None:
         raise _mistake(rule, f"{owner} has no {last}. Write python(fn:{last}).")
     near = nearest(last, known, cutoff=0.82)
     if near and near.lower() != last.lower() and "*" not in near:
-        _misspelt(rule, last, near, f"Did you mean {name.removesuffix(last)}{near}?")
+        _misnamed(rule, last, near, f"Did you mean {name.removesuffix(last)}{near}?")
 
 
 def _mistake(rule: Rule, advice: str) -> ConfigError:
