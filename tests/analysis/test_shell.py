@@ -47,7 +47,7 @@ CASES = r"""
 3 file_delete :: rm -f *.tmp data/*
 3 file_delete :: python3 -c "import os; os.remove('a')"
 3 file_delete :: eval rm a
-3 process :: make test
+3 process :: make test; make clean_data cleaned.csv
 3 process :: ./ls
 3 process :: sudo ls
 3 process :: PATH=. ls

@@ -390,7 +390,16 @@ def test_deleting_by_a_shell_loop_asks_even_in_yolo():
 
 
 @pytest.mark.parametrize(
-    ("task", "level"), [("clean", 4), ("-n clean", 3), ("data/clean.csv", 3), ("-C clean", 3)]
+    ("task", "level"),
+    [
+        ("clean", 4),
+        ("mostlyclean", 4),
+        ("clean-build-cache", 4),
+        ("purge-data", 4),
+        ("-n clean", 3),
+        ("data/clean.csv", 3),
+        ("-C clean", 3),
+    ],
 )
 def test_a_task_that_is_named_for_deleting_may_delete_anything(task, level):
     assert risk(f"peter.sh('make {task}')").level == level
