@@ -528,7 +528,10 @@ def _opened(obj: Any) -> Any:
     if isinstance(obj, io.StringIO) and not obj.closed:
         return obj.getvalue()
     if is_a(obj, "email.message", "Message"):
-        return _email_parts(obj)
+        try:
+            return _email_parts(obj)
+        except (UnicodeError, LookupError):  # it is decoded already, or names an unknown charset
+            return obj.as_string()
     if not any("__repr__" in vars(kind) for kind in type(obj).__mro__[:-1]):
         public = {name: item for name, item in attributes(obj).items() if not name.startswith("_")}
         texts = {name: x for name, x in public.items() if any(map(_is_prose, _texts_in(x)))}

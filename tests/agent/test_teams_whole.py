@@ -80,6 +80,8 @@ class Letter:
         pd.Index([*"abc" * 50, TEXT, *"abc" * 50]),
         io.StringIO(TEXT),
         email.message_from_string(f"Subject: Hello\n\n{TEXT}"),
+        email.message_from_string(f"Subject: Hello\n\nCafé {TEXT}"),
+        email.message_from_string(f"Content-Type: text/plain; charset=unknown-8bit\n\n{TEXT}"),
         pd.DataFrame({"n": [1, 2]}, index=[TEXT, "b"]),
         {"text": TEXT, "source": Path(__file__), "numbers": pd.DataFrame({"n": range(10**6)})},
         Masked(pd.Series([TEXT])),
