@@ -14,11 +14,13 @@ import random
 import re
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
 from .._core.concurrency import Scope
+from .execute import execute
 from .introspection import attributes, is_a, library_of, reached
 from .isolation import parts_of
 from .undo.graph import walk
@@ -242,7 +244,7 @@ class _Switch:
             streams = _drawing.get()
             # A generator that is being copied gets its state afterwards.
             is_copy = sys._getframe(1).f_globals.get("__name__") == "numpy.random._pickle"
-            if streams is None or is_copy or os.getpid() != process:
+            if streams is None or is_copy or os.getpid() != process or _is_importing():
                 return int(original(count))
             with self.lock:
                 return streams.next_entropy()
@@ -272,6 +274,16 @@ class _Switch:
                 delattr(owner, key)
             else:
                 setattr(owner, key, function)
+
+
+def _is_importing() -> bool:
+    """Tell whether the child is importing a module, which only the first child to ask does."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code is execute.__code__:
+            break
+        if "importlib._bootstrap" in frame.f_code.co_filename:
+            return True
+    return False
 
 
 class _Switched:

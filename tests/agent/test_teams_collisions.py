@@ -219,7 +219,6 @@ def host():
         ("total", ["x = item; total += x; print(total)"]),
         ("count", ["bump()"]),
         ("df", ["df = df.dropna()"]),
-        ("df", ["df = df.dropna()", "print(len(df))"]),
     ],
 )
 def test_each_kind_of_change_to_a_copy_is_reported(backend, name, steps):
@@ -235,6 +234,7 @@ def test_each_kind_of_change_to_a_copy_is_reported(backend, name, steps):
         ["from itertools import *\nnext(count())"],
         ["df = df.copy()\ndf['b'] = 1\nprint(df)"],
         ["df = df.dropna()\npeter.result(len(df))"],
+        ["df = df[df.index == item]\nprint(df.mean())"],
         ["df = df.dropna()\ndf.to_csv(f'{item}.csv')"],
     ],
 )
@@ -341,8 +341,9 @@ def test_children_that_set_the_same_seed_are_reported(code):
         fan_out(scripted(code), workspace={"np": np})
 
 
-def test_children_that_set_a_seed_each_do_not_collide():
-    model = scripted("rng = np.random.default_rng(item)")
+@pytest.mark.parametrize("code", ["seed = item", "seed = 1; seed += item"])
+def test_children_that_set_a_seed_each_do_not_collide(code):
+    model = scripted(f"{code}\nrng = np.random.default_rng(seed)")
     assert fan_out(model, workspace={"np": np}).reason is None
 
 
@@ -366,6 +367,17 @@ def test_other_ways_to_draw_are_replayed_too(backend, draw):
     for _ in range(3):
         with cassette("c.jsonl", replay="replay"):
             assert fan_out(unreachable(), range(6), **options).value == recorded
+
+
+def test_a_generator_made_by_an_import_does_not_disturb_the_replay(tmp_path, monkeypatch):
+    (tmp_path / "drawing.py").write_text("import numpy\nrng = numpy.random.default_rng()")
+    monkeypatch.syspath_prepend(tmp_path)
+    model = scripted("import drawing\npeter.result(np.random.default_rng().random())")
+    with cassette("c.jsonl"):
+        recorded = fan_out(model, workspace={"np": np}).value
+    with cassette("c.jsonl", replay="replay"):
+        assert fan_out(unreachable(), workspace={"np": np}).value == recorded
+    del sys.modules["drawing"]
 
 
 def test_a_seed_for_polars_repeats_the_childrens_draws_and_the_hosts():

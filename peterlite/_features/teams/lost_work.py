@@ -63,7 +63,7 @@ def _tables_replaced(turn: Member) -> list[str]:
     only_replaces = all(effect.emptied for effect in effects if effect.sql in _ROW_WRITES)
     if "*" in tables and only_replaces and is_inline(turn.backend):
         changes = turn.checkpoint.variables.databases.values()
-        tables = {key[-1].lower() for one in changes for key in one.other if key[0] == "table"}
+        tables |= {key[-1].lower() for one in changes for key in one.other if key[0] == "table"}
     tables.discard("*")
     tables -= set(_TEMPORARY_TABLE.findall("\n".join(turn.record.code).lower()))
     databases = " or ".join(_databases_changed(turn)) if tables else ""
@@ -88,6 +88,9 @@ def fixed_seeds(turn: Member) -> set[int]:
     assigned = {
         ast.unparse(node.targets[0]): node.value for node in nodes if isinstance(node, ast.Assign)
     }
+    for node in nodes:
+        if isinstance(node, ast.AugAssign):
+            assigned.pop(ast.unparse(node.target), None)
     seeds = set()
     for call in (node for node in nodes if isinstance(node, ast.Call)):
         arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
@@ -151,12 +154,12 @@ def _is_update(step: CodeStep, name: str, original: object, *, has_outcome: bool
 
 
 def _has_outcome(turn: Member) -> bool:
-    """Tell whether a child's code has done anything besides binding names and printing."""
-    has_asked = any(step.nested for step in _code_steps(turn))
+    """Tell whether a child's code has done anything besides binding names."""
+    has_shown = any(step.output or step.nested for step in _code_steps(turn))
     has_acted = any(
         e.in_place or e.category not in ("read", "object_write") for e in _effects(turn)
     )
-    return turn.has_handed_back or bool(turn.exports()) or has_asked or has_acted
+    return turn.has_handed_back or bool(turn.exports()) or has_shown or has_acted
 
 
 def _reached_the_parent(turn: Member, name: str, original: object) -> bool:
