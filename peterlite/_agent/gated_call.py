@@ -99,6 +99,8 @@ def check(gate: Gate, call: ToolCall, helper: Tool | None = None) -> CheckedCall
         attempt = Attempt(call.name, effects, str(gate.environment.project), bool(helper))
     except Exception as error:
         raise Mismatch(f"The call cannot be assessed ({_error_text(gate, error)}).") from None
+    if tool is PYTHON and any(effect.level > 1 for effect in effects):
+        _refuse_marks(gate, arguments["code"])
     verdict = gate.policy.judge(attempt)
     for policy in gate.policies:
         seen = Approval(
@@ -110,6 +112,17 @@ def check(gate: Gate, call: ToolCall, helper: Tool | None = None) -> CheckedCall
         if said == "ask" and verdict.action != "deny":
             verdict = verdict._replace(action="ask", effects=attempt.effects, by_policy=True)
     return CheckedCall(tool, call, arguments, risk, attempt, verdict, own)
+
+
+def _refuse_marks(gate: Gate, code: str) -> None:
+    """Raise Mismatch if code holds a hidden value's mark, which it could save over the value."""
+    mark = secrets.MARK.search(code)
+    # A cassette may have had a secret scrubbed from code that ran.
+    if mark and gate.replay_context.as_recorded("mark", is_due=True):
+        raise Mismatch(
+            f"{mark[0]} is a mark for a hidden value, not the value. Leave it out of the code: "
+            "change only the text around the value, or copy it from where it is."
+        )
 
 
 def _for_owner(effect: Effect, own: Mapping[str, OwnVariable]) -> Effect:

@@ -215,7 +215,7 @@ _IN_SETTINGS = re.compile(
     r"|(?:name=\"[\w.]{0,60}password\">|password</name>\s{0,80}<value>)([^<\n]+)<"
     r"|password(?::\*\*|\*\*:) +`?([^\s`]+)`?(?=\r*\n|\Z)"
     r"""|(?:password(?: is)?|\bsecret|secret_access_key) ["'](\w[^\s"']{0,200})["']"""
-    rf"|(?:password(?: is| +\|)?|(?:api key|token|secret) is) +[`\"']?({_MIXED})"
+    rf"|(?:password(?: is| +\|)?|\bpw|api key(?: is)?|(?:token|secret) is) +[`\"']?({_MIXED})"
     r"|(?:pwd|password)%3d((?:(?!%3b)[\w%.+~-]){1,200})"  # in a quoted connection string
 )
 # A block of YAML, a section of TOML or a dict that holds several secrets, and each value in it.
@@ -262,6 +262,7 @@ _NAME_BACKWARD = re.compile(r"[\w-]*(?: (?i:ipa|ssecca|terces|etavirp)\b)?")
 _OPENING = re.compile(r"(?:Secret(?:Str|Bytes)\()?[bru]?(\"{3}|'{3}|\\{0,3}[\"'])")
 _LINE_START = re.compile(r"""(?:^|\n|["'])[ \t]*(?:[-#;] *|export |set |ENV )?[\w.-]*\Z""")
 _TO_LINE_END = re.compile(r"(?:[ \t]{0,8}(?!(?<=[ \t])#)\S)*")
+_CLOSING = re.compile(r"""\\{0,3}["'](?=[,:;)\]}\t\r\n]| ["']|\Z)""")
 _IN_LINE = re.compile(r"""\{[^{}\n]{0,200}\}+|(?:(?![,&](?:\s|$|[\w.-]{1,40}=))[^\s;"'`])*""")
 _IN_ELEMENT = re.compile(r"[^<\n]*(?=</)")
 _IN_JSON = re.compile(r"[^\s,}\]{\[]*")
@@ -401,14 +402,17 @@ def _values(text: str, lines: str, position: int, label: _Label) -> list[tuple[i
     if items := list(_items(text, position)):
         return items
     if block := _BLOCK.match(lines, position):
-        return [block.span(2)]
+        return [(block.start(2), _end_within_string(text, position, block.end(2)))]
     if (label.starts_line or label.quote) and (below := _BELOW.match(lines, position)):
         return [below.span(1)]
     pattern = _bare_pattern(label)
     ahead = lines[position : position + _LOOKED_AT]
     value = matched(pattern, ahead, 0)
+    if pattern is _TO_LINE_END:
+        value = lines[position : _end_within_string(text, position, position + len(value))]
     if len(value) > _LOOKED_AT - 10 and is_secret(label.name, value):
-        return [(position, position + len(matched(pattern, lines, position)))]
+        end = position + len(matched(pattern, lines, position))
+        return [(position, _end_within_string(text, position, end))]
     if pattern is _IN_LINE and not value.startswith("{"):
         value = value.rstrip(")]}>:")
     elif others := re.search(r"[; ] ?[A-Za-z][\w ]{0,30}=[^=]|;$", value):
@@ -416,6 +420,13 @@ def _values(text: str, lines: str, position: int, label: _Label) -> list[tuple[i
     if _is_code(label, value, ahead) or _is_prose(label, value, ahead):
         return []
     return [(position, position + len(value))]
+
+
+def _end_within_string(text: str, start: int, end: int) -> int:
+    """Return where a value ends. If its name is inside a string, that is with the string."""
+    line = text[max(start - _LOOKED_AT, 0) : start].rpartition("\n")[2]
+    closing = re.search(r"""["']|\\n""", line) and _CLOSING.search(text, start, end + 2)
+    return min(closing.start(), end) if closing else end
 
 
 def _is_unpacked(label: _Label, ahead: str) -> bool:
@@ -464,8 +475,12 @@ def _string_end(text: str, start: int, quote: str) -> int:
     if quote in ('"""', "'''"):
         inside = rf"(?s:(?!{closing}).)*"
     else:
-        inside = rf"(?:(?!{closing}(?!')|{CUT}(?:, |[)\]}}]))(?:''|\\.|.))*"
-    return start + len(matched(re.compile(inside), text, start))
+        unless_doubled = "(?!')" if quote == "'" else ""
+        inside = rf"(?:(?!{closing}{unless_doubled}|{CUT}(?:, |[)\]}}]))(?:''|\\.|.))*"
+    end = start + len(matched(re.compile(inside), text, start))
+    if text.startswith(quote, end):
+        return end
+    return max(start, _end_within_string(text, start - len(quote), end))
 
 
 def _items(text: str, position: int) -> Iterator[tuple[int, int]]:

@@ -115,7 +115,8 @@ def is_secret(name: str, value: str, *, in_column: bool = False) -> bool:
     if is_variable and re.fullmatch(r"(?=.*[a-z])(?=.*\d)[A-Za-z\d-]{6,}", value):
         return True
     # Hashes and UUIDs serve as the keys of rows.
-    is_row_key = name.lower().endswith("key") and re.fullmatch(r"[\da-f-]+|[\dA-F-]+", value)
+    is_hex = re.fullmatch(r"[\da-f-]+|[\dA-F-]+", value.removesuffix("..."))
+    is_row_key = name.lower().endswith("key") and is_hex
     if is_row_key and (in_column or "-" in value or (name.islower() and name != "key")):
         return False
     return is_random(value) and not re.search(r"/.*\.[a-z]{2,7}$", value[-100:])  # an object's path
@@ -207,6 +208,10 @@ _OTHER_LOGINS = [
         r"""(?:Basic|Digest|Ntlm)Auth\([^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']""",
         r"""\.login\((?!(?:self\.)?request,|"Login")[^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']""",
         r"""(?:[Oo]racle(?:db)?\.connect\(["']|sqlplus )\w{1,100}/([^\s@"']{1,200})@""",
+        # These drivers take the password by position, after the user or after the host and user.
+        r"(?:[Oo]racle(?:db)?\.connect\(|(?:m[sy]sql|MySQLdb)\.connect\([^,()\n]{1,100},)"
+        r"""[^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']""",
+        r"""azure\.account\.key[\w.-]{0,200}["'\s,=:]{1,20}([A-Za-z\d+/]{40,200}={0,2})""",
         r"(?:IDENTIFIED BY|identified by|PASSWORD|with password) '([^'\n]{1,200})'",
         r":([^\s:/\"']{1,200})@(?:tcp[46]?|unix)\(",  # Go's, for MySQL
         # A line of .pgpass: host:port:database:user:password

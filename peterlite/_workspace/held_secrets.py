@@ -232,7 +232,9 @@ def _notice_columns(columns: list[_SecretColumn], text: str, code: str = "") -> 
 def _lines_about(name: str, text: str, code: str) -> str:
     """Return the lines in which a plain word is likely to be the secret of this name."""
     is_printed = re.search(rf"""\bprint\b.*(?:[\[(]["']|[.,({{ ]){re.escape(name)}\b""", code)
-    return "\n".join(line for line in text.splitlines() if is_printed or name in line)
+    if is_printed or ".values()" in code:
+        return text
+    return "\n".join(line for line in text.splitlines() if name in line)
 
 
 def _secrets_in(variables: Mapping[str, Any]) -> Iterator[_SecretColumn]:

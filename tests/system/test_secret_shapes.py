@@ -328,6 +328,16 @@ def test_a_mark_is_never_written_for_a_value(change):
     assert (peter.ls(), peter.read("app.yaml")) == (["app.yaml"], text)
 
 
+@pytest.mark.parametrize("save", ["open('app.yaml', 'w').write(%r)", "settings = %r"])
+def test_code_does_not_save_a_mark_over_a_value(save):
+    text = "password: swordfish\nport: 1\n"
+    Path("app.yaml").write_text(text)
+    model = FakeModel([py(save % redact(text)), "Done."])
+    s = peter("Change the port.", model=model, mode="auto", workspace={"settings": text})
+    assert "is a mark for a hidden value" in model.requests[-1].messages[-1].text
+    assert peter.read("app.yaml") == s.workspace["settings"] == text
+
+
 def test_scrub_cleans_our_records_by_shape_but_not_the_users_files():
     line = json.dumps({"type": "message", "role": "tool", "text": "password: swordfish"}) + "\n"
     Path("s.jsonl").write_text('{"format": "peterlite-session"}\n' + line)
@@ -846,6 +856,10 @@ MIXED = "Tr0ub4dor-77x"
         "CREATE SECRET (TYPE s3, SECRET '{}');",
         'HTTPBasicAuth("ann", "{}")',
         'cx_Oracle.connect("scott/{}@db")',
+        'cx_Oracle.connect("scott", "{}", "db/orcl")',
+        'pymysql.connect("db", "ann", "{}", "sales")',
+        "Use my api key {} for this",
+        "user ann / pw {}",
         'server.login("ann@example.org", "{}")',
         '{{"api_keys": {{"census": "{}", "note": "none"}}}}',
         '{{\n  "passwords": {{\n    "ann": "{}"\n  }}\n}}',
@@ -1052,6 +1066,7 @@ def test_many_dates_do_not_end_the_search_for_secrets():
         ("print('It is', config['password'], 'here')", "It is [secret:password] here"),
         ("print([k for k in flowers if k != 'password'])", "['rose', 'marigold']"),
         ("for pair in config.items(): print(*pair)", "user ann\npassword [secret:password]"),
+        ("print(list(config.values()))", "['ann', '[secret:password]']"),
         ("n = len(config['password'])\nprint(flowers)", "['rose', 'marigold']"),
     ],
 )
@@ -1121,3 +1136,37 @@ def test_a_putty_key():
     public, private = made_up(64), made_up(65)[:64]
     text = f"Public-Lines: 1\r\n{public}\r\nPrivate-Lines: 2\r\n{private}\r\nQq7w\r\nPrivate-MAC: 1"
     assert public in redact(text) and not re.search(f"{private}|Qq7w", redact(text))
+
+
+@pytest.mark.parametrize("show", [repr, json.dumps, lambda x: json.dumps(json.dumps(x))])
+@pytest.mark.parametrize(
+    "item",
+    [
+        "Password: swordfish",
+        "user: ann\npassword: swordfish",
+        "password: |\n  swordfish",
+        'password = "swordfish"',
+        'os.environ["API_KEY"] = "swordfish"',
+        "Password: 'swordfish",
+    ],
+)
+def test_a_secret_that_ends_a_string_takes_nothing_after_it(show, item):
+    rest = [f"Invoice {n} is wrong" for n in range(50)]
+    hidden = redact(show([item, *rest]))
+    assert all(one in hidden for one in rest)
+    assert "swordfish" not in redact(repr([item, *rest]))
+
+
+def test_an_azure_account_key():
+    line = 'spark.conf.set("fs.azure.account.key.lake.dfs.core.windows.net", %s)'
+    assert redact(line % f'"{made_up(86)}=="') == line % '"[secret:password]"'
+    for code in ("storage_account_key", 'dbutils.secrets.get("a", "b")'):
+        assert redact(line % code) == line % code
+
+
+def test_hashes_that_are_the_keys_of_rows_are_described():
+    pd = pytest.importorskip("pandas")
+    keys = [made_up(32 + n, "0123456789abcdef") for n in range(3)]
+    model = FakeModel(["Done."])
+    peter("Look.", pd.DataFrame({"customer_key": keys, "date_key": keys}), model=model)
+    assert "[secret:" not in model.requests[0].messages[0].text
