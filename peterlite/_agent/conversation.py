@@ -44,6 +44,7 @@ class Record:
         self.cut_off = False  # its process died inside a call
         # These go with the process.
         self.value: Any = None
+        self.has_dropped_value = False  # a step's result was not accepted, and none came after it
         self.incomplete = ""  # why a team's value is not whole, and so cannot be read
         self.withheld_because = ""  # of a block's answer; reading `text` raises with it
         self.children: dict[Any, Any] = {}

@@ -91,6 +91,8 @@ class Turn(Gate):
         self.reason = _CAVEATS.get(reply.stop, "")
         if not (self.reason or reply.text.strip() or self.record.value is not None):
             self.reason = "The model ended its turn without an answer."
+        if not self.reason and self.record.has_dropped_value and self.record.value is None:
+            self.reason = "There is no value: it was dropped when a step failed or was cut off."
         self.reason = " ".join(filter(None, [self.reason, unmet, self.caveat]))
         if self.reason:
             yield Event("notice", self.reason, is_error=True)
@@ -198,11 +200,11 @@ class Turn(Gate):
             self.record.value = self.value
         self.replay_context.results.append(outcome.evidence)
         self._note_repeat(call, outcome, time.monotonic() - began)
-        if outcome.is_error and (self._value_is_new or self._has_changed_value(outcome)):
-            self.value, self.record.value = _NOTHING, None
+        if outcome.is_error and (self._value_is_new or self._discredits_value(outcome)):
+            self._drop_value()
             outcome.text += f"\n{wording.RESULT_DROPPED}"
         elif self._value_is_new and self.record.reply and self.record.reply.stop == "length":
-            self.value, self.record.value = _NOTHING, None
+            self._drop_value()
             outcome.text += f"\n{wording.RESULT_CUT_OFF}"
         self._value_is_new = False
         result = outcome.as_result(call)
@@ -211,11 +213,19 @@ class Turn(Gate):
             raise outcome.raises
         return result
 
-    def _has_changed_value(self, outcome: Outcome) -> bool:
-        """Tell whether a step changed in place what an earlier one gave to `peter.result`."""
+    def _drop_value(self) -> None:
+        self.value, self.record.value = _NOTHING, None
+        self.record.has_dropped_value = True
+
+    def _discredits_value(self, outcome: Outcome) -> bool:
+        """Tell whether a failed step checked, meant to replace or changed an earlier result."""
         step = getattr(outcome, "step", None)
-        names = step.changes.get("mutated", ()) if step else ()
-        if not names or self.value is _NOTHING:
+        if not step or self.value is _NOTHING:
+            return False
+        is_doubted = step.missed_result or outcome.evidence.get("error") == "AssertionError"
+        if is_doubted and self.replay_context.as_recorded("dropped", is_due=True):
+            return True
+        if not (names := step.changes.get("mutated")):
             return False
         from .._workspace.undo.graph import walk
         from .._workspace.undo.kinds import Kinds
@@ -235,7 +245,7 @@ class Turn(Gate):
     def hand_back(self, value: Any) -> None:
         """Take the value that the code gave to `peter.result`."""
         super().hand_back(value)
-        self._value_is_new = True
+        self._value_is_new, self.record.has_dropped_value = True, False
         if self.options.returns is None:  # otherwise only a value that has passed is shown
             self.record.value = value
 

@@ -59,6 +59,11 @@ class CodeStep(NamedTuple):
     digest: str = ""  # of its whole output
     drew: bool = False  # it moved a shared random generator
 
+    @property
+    def missed_result(self) -> bool:
+        """Whether it stopped before a call of `peter.result` was done."""
+        return "peter.result(" in self.rest
+
 
 class CodeOutcome(Outcome):
     """The outcome of a piece of code."""

@@ -5,7 +5,17 @@ import sqlite3
 import pytest
 from support import act, call, py, results, run_code, unreachable
 
-from peterlite import BudgetError, FakeModel, PeterError, Reply, ToolCall, cassette, describe, peter
+from peterlite import (
+    BudgetError,
+    FakeModel,
+    PeterError,
+    PeterWarning,
+    Reply,
+    ToolCall,
+    cassette,
+    describe,
+    peter,
+)
 
 pd = pytest.importorskip("pandas")
 
@@ -77,17 +87,26 @@ def test_a_step_that_is_silent_or_prints_an_address_is_a_repeat_too(code):
 
 
 def test_a_result_from_a_step_that_then_failed_is_dropped():
-    s = act("peter.result(1)", "peter.result(2); assert False")
-    assert s.value is None
+    with pytest.warns(PeterWarning, match="There is no value"):
+        assert act("peter.result(1)", "peter.result(2); assert False").value is None
     assert act("peter.result(1)", "1 / 0", returns=int).value == 1
     with pytest.raises(PeterError, match="did not return"):
         peter("Go.", model=FakeModel([py("peter.result(2); 1 / 0"), *"abc"]), returns=int)
 
 
+@pytest.mark.parametrize("failing", ["assert False", "n = {}['Id']\npeter.result(n)"])
+def test_a_result_does_not_outlast_a_failed_check_or_correction(failing):
+    for replay in ("record", "replay"):
+        with cassette("c.jsonl", replay=replay), pytest.warns(PeterWarning, match="no value"):
+            assert act("peter.result(10)", failing, workspace={}).value is None
+    assert act("peter.result(10)", failing, "peter.result(5)", returns=int).value == 5
+
+
 @pytest.mark.parametrize("given", ["{'rows': state['rows']}", "state['rows']", "[state]"])
 def test_a_result_that_a_failed_step_half_built_is_dropped(given):
     first = f"state, log = {{'rows': []}}, []\npeter.result({given})"
-    assert act(first, "state['rows'].append(1); 1 / 0", workspace={}).value is None
+    with pytest.warns(PeterWarning, match="There is no value"):
+        assert act(first, "state['rows'].append(1); 1 / 0", workspace={}).value is None
     assert act(first, "log.append(1); 1 / 0", workspace={}).value is not None
 
 
@@ -107,7 +126,8 @@ def test_a_result_from_a_reply_that_was_cut_off_is_not_accepted():
     model = FakeModel([cut, py("peter.result(1234)"), "Done."])
     s = peter("Go.", model=model, returns=int)
     assert s.value == 1234 and "cut off" in results(s)[0]
-    assert peter("Go.", model=FakeModel([cut, "Done."])).value is None
+    with pytest.warns(PeterWarning, match="There is no value"):
+        assert peter("Go.", model=FakeModel([cut, "Done."])).value is None
 
 
 def test_the_system_prompt_and_tools_are_small():

@@ -12,7 +12,7 @@ import pydantic
 import pytest
 from support import py
 
-from peterlite import FakeModel, PeterError, UsageError, peter
+from peterlite import FakeModel, PeterError, PeterWarning, UsageError, peter
 
 
 @dataclasses.dataclass
@@ -172,4 +172,5 @@ def test_result_outside_a_run_only_returns_its_argument():
 
 def test_a_result_that_a_later_step_leaves_half_changed_is_dropped():
     steps = [py("r = []; peter.result(r)"), py("for x in (1, 2, 0, 4): r.append(8 // x)")]
-    assert peter("Go.", model=FakeModel([*steps, "Done."])).value is None
+    with pytest.warns(PeterWarning, match="There is no value"):
+        assert peter("Go.", model=FakeModel([*steps, "Done."])).value is None

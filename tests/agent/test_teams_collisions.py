@@ -341,6 +341,27 @@ def test_children_that_set_the_same_seed_are_reported(code):
         fan_out(scripted(code), workspace={"np": np})
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "peter.result(x.sample(frac=1, replace=True, random_state=42).mean())",
+        "print(item, x.sample(7, random_state=SEED).mean())",
+        "peter.result({'run': item, 'mean': np.random.default_rng(SEED).random()})",
+        "peter.result(simulate())",
+    ],
+)
+def test_children_whose_seed_gives_them_one_result_are_reported(code):
+    workspace = {"np": np, "x": pd.Series(range(99)) / 7, "SEED": 42}
+    exec("def simulate():\n    np.random.seed(1)\n    return np.random.random()", workspace)
+    with pytest.warns(PeterWarning, match="0, 1 set the same seed"):
+        fan_out(scripted(code), workspace=workspace)
+
+
+def test_one_seed_on_the_data_of_each_child_is_no_collision():
+    model = scripted("peter.result(item.sample(5, random_state=42).mean())")
+    assert fan_out(model, [pd.Series(range(9)) / n for n in (3, 7)], workspace={}).reason is None
+
+
 @pytest.mark.parametrize("code", ["seed = item", "seed = 1; seed += item"])
 def test_children_that_set_a_seed_each_do_not_collide(code):
     model = scripted(f"{code}\nrng = np.random.default_rng(seed)")

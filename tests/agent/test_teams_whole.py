@@ -132,8 +132,10 @@ def test_text_that_does_not_fit_is_refused_and_fails_only_its_own_child():
 
 
 @pytest.mark.parametrize("backend", ["inline", "process"])
-def test_a_result_from_a_step_that_then_failed_is_no_value(backend):
-    model = scripted("peter.result(item)\nassert not item")
+@pytest.mark.parametrize("code", ["peter.result(item)\nassert not item", "peter.result(item['a'])"])
+@pytest.mark.filterwarnings("ignore:.*There is no value")
+def test_a_result_from_a_step_that_failed_is_no_value(backend, code):
+    model = scripted(code)
     s = peter("Go.", [1, 2], parallel=2, model=model, backend=backend)
     with pytest.raises(PeterError, match="2 of 2 handed back no result"):
         _ = s.value

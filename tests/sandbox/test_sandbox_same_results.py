@@ -150,6 +150,7 @@ def test_a_result_follows_later_changes(run, later, returns):
     assert run("r = [1]; peter.result(r)", later, "n = 1", returns=returns).value == [1, 2]
 
 
+@pytest.mark.filterwarnings("ignore:There is no value")
 def test_a_dropped_result_does_not_come_back(run):
     s = run("r = [1]; peter.result(r); 1 / 0", "r.append(2)")
     assert s.value is None
@@ -165,6 +166,7 @@ def test_a_dropped_result_does_not_come_back(run):
         "import os; peter.result([2]); os.kill(os.getpid(), 9)",
     ],
 )
+@pytest.mark.filterwarnings("ignore:There is no value")
 def test_a_result_that_cannot_leave_drops_the_earlier_one(run, later):
     s = run("r = [1]; peter.result(r)", later)
     assert s.value is None and "dropped" in s.said[1]

@@ -92,6 +92,8 @@ class RenderedTurn:
         self._members(record)
         if checks and self._outline.has_read_unseen and _saw_a_figure(record):
             self._note_obstacle("the model saw a figure of data that no hash covers")
+        if record.has_dropped_value:
+            self._note_obstacle("the value that its code gave was dropped")
         if record.facts.get("mode") == "plan":
             self._note_obstacle("it only made a plan")
         is_in_header = record.unverified and record.reply and record.reply.stop == "end"

@@ -12,6 +12,7 @@ from ..._analysis.names import Names, tree_of
 from ..._analysis.paths import shown_path
 from ..._core.risk import Effect
 from ..._tools.python import CodeStep
+from ..._workspace.describe import brief
 from ..._workspace.fingerprint import glance
 from ..._workspace.overlay import ANCESTORS
 from ..._workspace.sources import holds_source
@@ -20,6 +21,8 @@ from .member import Member, is_inline, is_remote
 _TEMPORARY_TABLE = re.compile(r"temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+)?(\w+)")
 _ROW_WRITES = ("insert", "update", "delete", "*")
 _SEEDING = ("seed", "default_rng", "RandomState", "Random", "SeedSequence", "PCG64")
+_MAY_SEED = re.compile("|".join([*_SEEDING, "random_state"]))
+_COMPARED = 2000  # characters of a child's result
 
 
 def places_written(turn: Member) -> list[str]:
@@ -81,7 +84,7 @@ def _databases_changed(turn: Member) -> list[str]:
 
 def fixed_seeds(turn: Member) -> set[int]:
     """Return the numbers, written in a child's code, with which it seeded a random generator."""
-    codes = [step.code for step in _code_steps(turn)]
+    codes = [step.code for step in turn.code_steps]
     if not any(name in code for code in codes for name in _SEEDING):
         return set()
     nodes = [node for code in codes for node in ast.walk(tree_of(code))]
@@ -101,6 +104,21 @@ def fixed_seeds(turn: Member) -> set[int]:
     return seeds
 
 
+def seeded_numbers(turn: Member) -> frozenset[str]:
+    """Return the fractions in a child's result or output, if its code may have set a seed.
+
+    A seed such as `random_state=42` is common and mostly harmless, so only its effect can tell.
+    """
+    steps = [step for step in turn.code_steps if step.drew or _MAY_SEED.search(step.code)]
+    if not steps:
+        return frozenset()
+    if turn.record.value is None:
+        shown = "\n".join(step.output for step in steps)
+    else:
+        shown = brief(turn.record.value, _COMPARED)
+    return frozenset(re.findall(r"\d+\.\d*[1-9]", shown))
+
+
 def discarded_inputs(turn: Member) -> list[str]:
     """List the inputs that a child changed, and neither exported nor handed back."""
     if turn.export is None or not turn.overlay or turn.policy.mode == "plan":
@@ -108,7 +126,7 @@ def discarded_inputs(turn: Member) -> list[str]:
     given, has_outcome = _given(turn), _has_outcome(turn)
     only_read = turn.copies_only_read()
     changed: dict[str, object] = {}
-    for step in _code_steps(turn):
+    for step in turn.code_steps:
         for name in step.changes.get("mutated", ()):
             if name not in given or name in only_read:
                 continue
@@ -155,7 +173,7 @@ def _is_update(step: CodeStep, name: str, original: object, *, has_outcome: bool
 
 def _has_outcome(turn: Member) -> bool:
     """Tell whether a child's code has done anything besides binding names."""
-    has_shown = any(step.output or step.nested for step in _code_steps(turn))
+    has_shown = any(step.output or step.nested for step in turn.code_steps)
     has_acted = any(
         e.in_place or e.category not in ("read", "object_write") for e in _effects(turn)
     )
@@ -173,10 +191,6 @@ def _reached_the_parent(turn: Member, name: str, original: object) -> bool:
 
 def _given(turn: Member) -> dict[str, Any]:
     return {**turn.workspace[ANCESTORS][0], **turn.inputs}
-
-
-def _code_steps(turn: Member) -> list[CodeStep]:
-    return [step for step in turn.record.steps if isinstance(step, CodeStep)]
 
 
 def _effects(turn: Member) -> list[Effect]:

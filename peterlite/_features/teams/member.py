@@ -14,6 +14,7 @@ from ..._core.concurrency import Cancelled
 from ..._core.errors import PeterError
 from ..._core.messages import Event, Message, Reply, ToolCall
 from ..._tools.basic import ASK
+from ..._tools.python import CodeStep
 from ..._workspace.inputs import Inputs
 from ..._workspace.random_streams import SeedSource, Streams
 from ..._workspace.sources import SourceWatch
@@ -72,6 +73,11 @@ class Member(Turn):
     def has_result(self) -> bool:
         """Whether it handed back a value, which may be None."""
         return self.record.value is not None or self.value is None or bool(self.options.returns)
+
+    @property
+    def code_steps(self) -> list[CodeStep]:
+        """The pieces of code that it has run."""
+        return [step for step in self.record.steps if isinstance(step, CodeStep)]
 
     def hand_back(self, value: Any) -> None:
         """Take the value that the code gave to `peter.result`."""

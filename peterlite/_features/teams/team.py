@@ -166,9 +166,10 @@ class TeamChild:
     def __init__(self, key: Any, label: str, session: Session, recipient: Turn) -> None:
         self.key, self.label, self.session, self.recipient = key, label, session, recipient
         self.exports: dict[str, Any] = {}
-        self.has_answered = self.has_result = self.has_handed_back = False
+        self.has_answered = self.has_result = self.has_tried_result = False
         self.places: list[str] = []  # the files that it changed, and tables that it replaced
         self.seeds: set[int] = set()  # those that its code set in place of its own
+        self.seeded_numbers: frozenset[str] = frozenset()  # that a seed may have decided
         self.discarded: list[str] = []  # inputs that it changed in place, to no effect
 
     @property
@@ -307,7 +308,11 @@ class Team(Turn):
             _drop_locals(error)
         if isinstance(error, Cancelled) or not (error or child.has_answered):
             error = PeterError(session.reason or "It was cancelled.")
-        child.has_result, child.has_handed_back = turn.has_result, turn.has_handed_back
+        has_missed = any(step.missed_result for step in turn.code_steps)
+        child.has_result, child.has_tried_result = (
+            turn.has_result,
+            turn.has_handed_back or has_missed,
+        )
         reply = turn.record.reply
         if child.has_answered and reply and reply.stop not in ("end", "tool_calls"):
             error = PeterError(session.reason)
@@ -332,6 +337,7 @@ class Team(Turn):
             return
         child.places = lost_work.places_written(turn)
         child.seeds = lost_work.fixed_seeds(turn)
+        child.seeded_numbers = lost_work.seeded_numbers(turn)
         if not error and turn.policy.mode != "plan":
             child.exports, child.discarded = turn.exports(), lost_work.discarded_inputs(turn)
             if missing := [n for n in turn.export or () if n not in child.exports]:
@@ -355,8 +361,7 @@ class Team(Turn):
                 f"{some(list(shared))}, so work may be overwritten. "
                 "Ask for a file or table for each child."
             ] = None
-        uses = Counter(seed for child in self._children for seed in child.seeds)
-        if alike := [c for c in self._children if any(uses[seed] > 1 for seed in c.seeds)]:
+        if alike := self._with_one_seed():
             self._remarks[
                 f"Children collide: {_names(alike)} set the same seed, so their random numbers are "
                 "not independent. Ask them to set none, and seed your own generator instead."
@@ -367,6 +372,15 @@ class Team(Turn):
                 f"Changes in place to {some(list(names))} are discarded: {_names(changers)} "
                 "changed only private copies. Ask for the result as a value or an export."
             ] = None
+
+    def _with_one_seed(self) -> list[TeamChild]:
+        """List the children that drew the same random numbers as another."""
+        children = self._children
+        numbers = {child.seeded_numbers for child in children}
+        if self.is_fan_out and len(children) > len(numbers) == 1 and all(numbers):
+            return children
+        uses = Counter(seed for child in children for seed in child.seeds)
+        return [child for child in children if any(uses[seed] > 1 for seed in child.seeds)]
 
     def _apply_exports(self) -> None:
         """Copy exports to the parent in task order. The first child to export a name keeps it."""
@@ -426,8 +440,8 @@ class Team(Turn):
         if not (self._is_all_taken or len(children) == self._total):
             return f"the run ended after {len(children):,} children, with more to come."
         # Members have different roles, but the children of a fan-out have one task.
-        is_due = self.is_fan_out and any(child.has_handed_back for child in children)
-        if silent := [c for c in children if (is_due or c.has_handed_back) and not c.has_result]:
+        is_due = self.is_fan_out and any(child.has_tried_result for child in children)
+        if silent := [c for c in children if (is_due or c.has_tried_result) and not c.has_result]:
             return (
                 f"{len(silent):,} of {len(children):,} handed back no result ({_names(silent)}). "
                 "With returns=, each has to; returns=int | None also allows None."
