@@ -22,6 +22,7 @@ from .._system.keys import RULE_ACTIONS
 from .._system.misnamed import listing, nearest, warn_once
 
 _CHANGES = ("file_write", "file_delete")
+_UNLINK = re.compile(r"os\.remove|((os|(pathlib\.)?Path)?\.)?unlink")  # names for one thing
 _LONG_OPTIONS = {"-f": "--force", "-r": "--recursive"}
 
 
@@ -179,6 +180,8 @@ def _words_and_options(command: str) -> tuple[str, list[str]]:
 
 
 def _names_function(pattern: str, function: str, strict: bool) -> bool:
+    if strict and _UNLINK.fullmatch(pattern) and _UNLINK.fullmatch(function):
+        return True
     owner, _, name = pattern.rpartition(".")
     if strict and owner and function.lower() == f".{name.lower()}":
         # A method, of a class not known yet: DataFrame.to_csv or df.to_csv, but not os.remove.
