@@ -84,6 +84,11 @@ def test_globs_and_options():
     assert peter.grep("z", "a.py") == [("a.py", 2, "xzy")]
 
 
+def test_a_suffix_in_capitals_is_found_too():
+    make({"a.csv": "x", "B.CSV": "x"})
+    assert peter.find("*.csv") == ["B.CSV", "a.csv"]
+
+
 def test_results_are_bounded_and_say_so():
     make({"a": "hit\n" * 200, "long": "x" * 5000 + "needle" + "y" * 5000})
     with pytest.warns(PeterWarning, match="only the first 100"):

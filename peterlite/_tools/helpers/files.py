@@ -343,7 +343,9 @@ class _Walk:
             if is_folder:
                 is_wanted = is_named or relative.startswith(tuple(named))
             else:
-                is_wanted = any(matches(relative) for matches in matchers)
+                stem, suffix = os.path.splitext(relative)
+                spellings = {relative, stem + suffix.lower()}
+                is_wanted = any(matches(one) for matches in matchers for one in spellings)
                 is_named = self._is_named or relative.startswith(tuple(filter(None, named)))
             if not is_wanted:
                 continue
