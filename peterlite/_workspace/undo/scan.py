@@ -32,7 +32,7 @@ from .reach import words
 
 _SCANNED = 200_000  # paths
 _NAMED = 2_000  # files copied because the code names them or their folder
-_OTHERS = 200  # the most recently changed of the rest
+_OTHERS = 2_000  # the most recently changed of the rest
 _IN_MEMORY = 8 * 2**20  # bytes of copies that need no draft on disk
 _LONGEST_PATH, _LONGEST_SCRIPT = 1000, 2**17
 _SCRIPTS = (".py", ".sh", ".r", ".js", ".pl", ".rb", ".sql", ".ps1", ".bat")
