@@ -388,7 +388,7 @@ _PLAIN_SED = re.compile(
     r"(\s*((\d+|\$|/[^/\\]*/)(,(\d+|\$|/[^/\\]*/))?)?"
     r"([pdq]|s/([^/\\]|\\.)*/([^/\\]|\\.)*/[gIp\d]*)\s*(;|$))+"
 )
-_DELETING_TASK = re.compile(r"([a-z]+[-:]?)?(clean(all)?|purge|uninstall)([-:]\w+)*")
+_DELETING_TASK = re.compile(r"(\w+[-:]|[a-z]+)?(clean(all)?|purge|uninstall)([-:]\w+)*")
 # How Perl, Ruby, Node, R and awk delete files, themselves or through a shell.
 _DELETING_CODE = re.compile(
     r"\b(unlink(Sync)?|rmdir(Sync)?|rmSync|rmtree|remove_tree|file\.remove|(file|dir)_delete)\b"

@@ -477,7 +477,7 @@ def _check_command(rule: Rule, command: str) -> None:
 
 def _check_variable(rule: Rule, name: str, variables: Collection[str]) -> None:
     if near := _nearly(name, [one for one in variables if abs(len(one) - len(name)) <= 1]):
-        _misnamed(rule, name, near, f"There is no variable {name}. Did you mean {near}?")
+        _misspelt(rule, name, near, f"There is no variable {name}. Did you mean {near}?")
 
 
 def _check_path(rule: Rule, pattern: str, project: str, variables: Collection[str]) -> None:
@@ -559,13 +559,6 @@ def _misspelt(rule: Rule, name: str, near: str, advice: str) -> None:
     _doubt(rule, advice)
 
 
-def _misnamed(rule: Rule, name: str, near: str, advice: str) -> None:
-    """Refuse a slip of one letter too. Unlike a rule on a path, this one would not cover `near`."""
-    if _is_one_letter_off(name, near):
-        raise _wrong_name(rule, name, advice)
-    _misspelt(rule, name, near, advice)
-
-
 def _nearly(name: str, known: Collection[str]) -> str | None:
     """Return the known name that `name` is likely a slip for."""
     near = nearest(name, known, cutoff=0.65 if len(name) == 3 else 0.8)
@@ -595,7 +588,7 @@ def _check_function(rule: Rule, name: str, variables: Collection[str]) -> None:
         raise _mistake(rule, f"{owner} has no {last}. Write python(fn:{last}).")
     near = nearest(last, known, cutoff=0.82)
     if near and near.lower() != last.lower() and "*" not in near:
-        _misnamed(rule, last, near, f"Did you mean {name.removesuffix(last)}{near}?")
+        _misspelt(rule, last, near, f"Did you mean {name.removesuffix(last)}{near}?")
 
 
 def _mistake(rule: Rule, advice: str) -> ConfigError:

@@ -397,6 +397,7 @@ def test_deleting_by_a_shell_loop_asks_even_in_yolo():
     [
         ("clean", 4),
         ("mostlyclean", 4),
+        ("s3-clean", 4),
         ("clean-build-cache", 4),
         ("purge-data", 4),
         ("-n clean", 3),

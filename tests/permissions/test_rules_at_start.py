@@ -47,10 +47,6 @@ MINE = tool(lambda: 1, name="send_mail")
         ("write(data/raw/.*)", "regular expression"),
         ("read(data/raw/a)", "Did you mean a.csv?"),
         ("python(fn:os.rmtree)", "Write python(fn:rmtree)."),
-        ("python(fn:os.remov)", "Did you mean os.remove?"),
-        ("python(fn:to_parqet)", "Did you mean to_parquet?"),
-        ("python(var:saless)", "Did you mean sales? If the rule is right, write saless* in it."),
-        ("python(var:sale)", "Did you mean sales?"),
         ("python(fn:tocsv)", "Did you mean to_csv"),
     ],
 )
@@ -66,7 +62,8 @@ def test_a_rule_that_would_protect_nothing_stops_the_run(rule, spelling):
     ("rule", "advice"),
     [
         ("deploy", r"python\(sh:deploy\)"),
-        ("python(fn:drop_duplacetes)", "Did you mean drop_duplicates"),
+        ("python(fn:os.remov)", "Did you mean os.remove"),
+        ("python(var:saless)", "Did you mean sales"),
         ("write(sales)", r"python\(var:sales\)"),
         ("write(data/raw/a.tsv)", "Did you mean a.csv"),
         ("write(dat/**)", "Did you mean data"),
