@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import json
 import os
@@ -13,6 +14,7 @@ from itertools import islice
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from .._analysis.names import tree_of
 from .._analysis.values import RiskRule
 from .._core import extensions
 from .._core.awaiting import awaited
@@ -99,7 +101,7 @@ def check(gate: Gate, call: ToolCall, helper: Tool | None = None) -> CheckedCall
         attempt = Attempt(call.name, effects, str(gate.environment.project), bool(helper))
     except Exception as error:
         raise Mismatch(f"The call cannot be assessed ({_error_text(gate, error)}).") from None
-    if tool is PYTHON and any(effect.level > 1 for effect in effects):
+    if tool is PYTHON and secrets.MARK.search(arguments["code"]):
         _refuse_marks(gate, arguments["code"])
     verdict = gate.policy.judge(attempt)
     for policy in gate.policies:
@@ -115,8 +117,12 @@ def check(gate: Gate, call: ToolCall, helper: Tool | None = None) -> CheckedCall
 
 
 def _refuse_marks(gate: Gate, code: str) -> None:
-    """Raise Mismatch if code holds a hidden value's mark, which it could save over the value."""
-    mark = secrets.MARK.search(code)
+    """Raise Mismatch if code uses a hidden value's mark as data, and so could save it instead."""
+    nodes = list(ast.walk(tree_of(code)))
+    tests = (node for node in nodes if isinstance(node, ast.Compare))
+    compared = {part for test in tests for part in ast.iter_child_nodes(test)}
+    texts = (str(n.value) for n in nodes if isinstance(n, ast.Constant) and n not in compared)
+    mark = secrets.MARK.search("\n".join(texts))
     # A cassette may have had a secret scrubbed from code that ran.
     if mark and gate.replay_context.as_recorded("mark", is_due=True):
         raise Mismatch(

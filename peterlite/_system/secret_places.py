@@ -215,7 +215,8 @@ _IN_SETTINGS = re.compile(
     r"|(?:name=\"[\w.]{0,60}password\">|password</name>\s{0,80}<value>)([^<\n]+)<"
     r"|password(?::\*\*|\*\*:) +`?([^\s`]+)`?(?=\r*\n|\Z)"
     r"""|(?:password(?: is)?|\bsecret|secret_access_key) ["'](\w[^\s"']{0,200})["']"""
-    rf"|(?:password(?: is| +\|)?|\bpw|api key(?: is)?|(?:token|secret) is) +[`\"']?({_MIXED})"
+    rf"|(?:password(?: is| +\|)?|(?:api key|token|secret) is) +[`\"']?({_MIXED})"
+    r"|api key +(?=[a-z]*\d)([a-z\d]{20,200})\b"
     r"|(?:pwd|password)%3d((?:(?!%3b)[\w%.+~-]){1,200})"  # in a quoted connection string
 )
 # A block of YAML, a section of TOML or a dict that holds several secrets, and each value in it.
@@ -262,7 +263,8 @@ _NAME_BACKWARD = re.compile(r"[\w-]*(?: (?i:ipa|ssecca|terces|etavirp)\b)?")
 _OPENING = re.compile(r"(?:Secret(?:Str|Bytes)\()?[bru]?(\"{3}|'{3}|\\{0,3}[\"'])")
 _LINE_START = re.compile(r"""(?:^|\n|["'])[ \t]*(?:[-#;] *|export |set |ENV )?[\w.-]*\Z""")
 _TO_LINE_END = re.compile(r"(?:[ \t]{0,8}(?!(?<=[ \t])#)\S)*")
-_CLOSING = re.compile(r"""\\{0,3}["'](?=[,:;)\]}\t\r\n]| ["']|\Z)""")
+_STILL_OPEN = re.compile(r"""(?<![^\s\[({,:=])b?(\\{0,3}["'])(?=(?:(?!(?<!\\)\1).)*\Z)""")
+_AFTER_STRING = r"""(?=[,:;)\]}\t\r\n]| ["']|\Z)"""
 _IN_LINE = re.compile(r"""\{[^{}\n]{0,200}\}+|(?:(?![,&](?:\s|$|[\w.-]{1,40}=))[^\s;"'`])*""")
 _IN_ELEMENT = re.compile(r"[^<\n]*(?=</)")
 _IN_JSON = re.compile(r"[^\s,}\]{\[]*")
@@ -425,7 +427,13 @@ def _values(text: str, lines: str, position: int, label: _Label) -> list[tuple[i
 def _end_within_string(text: str, start: int, end: int) -> int:
     """Return where a value ends. If its name is inside a string, that is with the string."""
     line = text[max(start - _LOOKED_AT, 0) : start].rpartition("\n")[2]
-    closing = re.search(r"""["']|\\n""", line) and _CLOSING.search(text, start, end + 2)
+    if still_open := _STILL_OPEN.findall(line):
+        quote = re.escape(still_open[-1])
+    elif "\\n" in line:  # a repr that began further back
+        quote = "[\"']"
+    else:
+        return end
+    closing = re.compile(rf"(?<!\\){quote}{_AFTER_STRING}").search(text, start, end + 2)
     return min(closing.start(), end) if closing else end
 
 

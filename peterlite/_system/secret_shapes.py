@@ -115,7 +115,7 @@ def is_secret(name: str, value: str, *, in_column: bool = False) -> bool:
     if is_variable and re.fullmatch(r"(?=.*[a-z])(?=.*\d)[A-Za-z\d-]{6,}", value):
         return True
     # Hashes and UUIDs serve as the keys of rows.
-    is_hex = re.fullmatch(r"[\da-f-]+|[\dA-F-]+", value.removesuffix("..."))
+    is_hex = re.fullmatch(r"[\da-f-]+|[\dA-F-]+", value.removesuffix("...") if in_column else value)
     is_row_key = name.lower().endswith("key") and is_hex
     if is_row_key and (in_column or "-" in value or (name.islower() and name != "key")):
         return False

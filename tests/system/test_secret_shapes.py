@@ -328,7 +328,15 @@ def test_a_mark_is_never_written_for_a_value(change):
     assert (peter.ls(), peter.read("app.yaml")) == (["app.yaml"], text)
 
 
-@pytest.mark.parametrize("save", ["open('app.yaml', 'w').write(%r)", "settings = %r"])
+@pytest.mark.parametrize(
+    "save",
+    [
+        "open('app.yaml', 'w').write(%r)",
+        "settings = %r",
+        "new = %r",
+        "peter.sh('echo \"%%s\" > app.yaml' %% %r)",
+    ],
+)
 def test_code_does_not_save_a_mark_over_a_value(save):
     text = "password: swordfish\nport: 1\n"
     Path("app.yaml").write_text(text)
@@ -336,6 +344,11 @@ def test_code_does_not_save_a_mark_over_a_value(save):
     s = peter("Change the port.", model=model, mode="auto", workspace={"settings": text})
     assert "is a mark for a hidden value" in model.requests[-1].messages[-1].text
     assert peter.read("app.yaml") == s.workspace["settings"] == text
+
+
+def test_code_may_look_for_a_mark():
+    code = "# it shows as [secret:password]\nassert '[secret:password]' not in 'a'\npeter.result(1)"
+    assert peter("Go.", model=FakeModel([py(code), "Done."])).value == 1
 
 
 def test_scrub_cleans_our_records_by_shape_but_not_the_users_files():
@@ -858,8 +871,6 @@ MIXED = "Tr0ub4dor-77x"
         'cx_Oracle.connect("scott/{}@db")',
         'cx_Oracle.connect("scott", "{}", "db/orcl")',
         'pymysql.connect("db", "ann", "{}", "sales")',
-        "Use my api key {} for this",
-        "user ann / pw {}",
         'server.login("ann@example.org", "{}")',
         '{{"api_keys": {{"census": "{}", "note": "none"}}}}',
         '{{\n  "passwords": {{\n    "ann": "{}"\n  }}\n}}',
@@ -1170,3 +1181,22 @@ def test_hashes_that_are_the_keys_of_rows_are_described():
     model = FakeModel(["Done."])
     peter("Look.", pd.DataFrame({"customer_key": keys, "date_key": keys}), model=model)
     assert "[secret:" not in model.requests[0].messages[0].text
+
+
+def test_a_key_that_follows_its_name_in_a_sentence():
+    key = made_up(32, "0123456789abcdef")
+    assert key not in redact(f"Use my api key {key} for this")
+    assert redact(text := "Send the API key base64-encoded") == text
+
+
+@pytest.mark.parametrize("show", [str, repr, json.dumps, lambda text: repr({"file": text})])
+def test_quotes_within_a_secret_do_not_end_it(show):
+    assert PASSWORD not in redact(show(f'a: 1\nsecret: |\n  {{"id": "b", "v": "{PASSWORD}"}}\n'))
+    assert PASSWORD not in redact(show(f"Here's it:\npassword: ab\",{PASSWORD}\n"))
+
+
+def test_a_long_key_in_a_series_of_settings():
+    key, model = made_up(64, "0123456789abcdef"), FakeModel(["Done."])
+    settings = pytest.importorskip("pandas").Series({"service": "a", "weather_key": key})
+    peter("Look.", settings, model=model)
+    assert key[:12] not in model.requests[0].messages[0].text
