@@ -91,7 +91,7 @@ class Streams:
         self.kept: set[str] = set()  # the marks of generators that are this child's alone
         self._states: States = {}
         self._started: set[str] = set()
-        self._polars_steps = self._new_generators = 0
+        self._polars_steps = self._new_generators = self._imported_generators = 0
         self._seeds_polars_itself = False
 
     def choose_seeds(self, origin: SeedSource, variables: Mapping[str, Any]) -> set[int]:
@@ -123,6 +123,9 @@ class Streams:
     def next_entropy(self) -> int:
         """Return the seed of a generator that the child makes without one."""
         self.used.add(_ENTROPY)
+        if _is_importing():  # counted apart, since only the first child to ask does it
+            self._imported_generators += 1
+            return _seed(self.seeds[_ENTROPY], "import", self._imported_generators)
         self._new_generators += 1
         return _seed(self.seeds[_ENTROPY], self._new_generators)
 
@@ -244,7 +247,7 @@ class _Switch:
             streams = _drawing.get()
             # A generator that is being copied gets its state afterwards.
             is_copy = sys._getframe(1).f_globals.get("__name__") == "numpy.random._pickle"
-            if streams is None or is_copy or os.getpid() != process or _is_importing():
+            if streams is None or is_copy or os.getpid() != process:
                 return int(original(count))
             with self.lock:
                 return streams.next_entropy()
@@ -277,7 +280,7 @@ class _Switch:
 
 
 def _is_importing() -> bool:
-    """Tell whether the child is importing a module, which only the first child to ask does."""
+    """Tell whether the child is importing a module."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_code is execute.__code__:
             break

@@ -219,6 +219,7 @@ def host():
         ("total", ["x = item; total += x; print(total)"]),
         ("count", ["bump()"]),
         ("df", ["df = df.dropna()"]),
+        ("df", ["print(df.head())", "df = df.dropna()"]),
     ],
 )
 def test_each_kind_of_change_to_a_copy_is_reported(backend, name, steps):
@@ -357,6 +358,19 @@ def test_children_whose_seed_gives_them_one_result_are_reported(code):
         fan_out(scripted(code), workspace=workspace)
 
 
+@pytest.mark.parametrize(
+    "result",
+    [
+        "{'p': 0.125, 'heads': np.random.binomial(10**12, 0.125)}",
+        "{'alpha': 0.125, 'hits': np.random.default_rng(item).integers(99)}",
+        "{'crop': item, 'seed_price': 2.25}",
+        "round(np.random.random(10**5).mean(), 1)",
+    ],
+)
+def test_a_number_that_results_share_is_no_collision(result):
+    assert fan_out(scripted(f"peter.result({result})"), workspace={"np": np}).reason is None
+
+
 def test_one_seed_on_the_data_of_each_child_is_no_collision():
     model = scripted("peter.result(item.sample(5, random_state=42).mean())")
     assert fan_out(model, [pd.Series(range(9)) / n for n in (3, 7)], workspace={}).reason is None
@@ -399,6 +413,12 @@ def test_a_generator_made_by_an_import_does_not_disturb_the_replay(tmp_path, mon
     with cassette("c.jsonl", replay="replay"):
         assert fan_out(unreachable(), workspace={"np": np}).value == recorded
     del sys.modules["drawing"]
+    model, values = scripted("import drawing\npeter.result(drawing.rng.random())"), []
+    for replay in ("record", "replay"):
+        with cassette("d.jsonl", replay=replay):
+            values.append(fan_out(model, [1], workspace={}).value)
+        del sys.modules["drawing"]
+    assert values[0] == values[1]
 
 
 def test_a_seed_for_polars_repeats_the_childrens_draws_and_the_hosts():

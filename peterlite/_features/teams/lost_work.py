@@ -21,7 +21,7 @@ from .member import Member, is_inline, is_remote
 _TEMPORARY_TABLE = re.compile(r"temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+)?(\w+)")
 _ROW_WRITES = ("insert", "update", "delete", "*")
 _SEEDING = ("seed", "default_rng", "RandomState", "Random", "SeedSequence", "PCG64")
-_MAY_SEED = re.compile("|".join([*_SEEDING, "random_state"]))
+_MAY_SEED = re.compile(rf"\b(?:{'|'.join(_SEEDING)}|random_state) ?[(=]")
 _COMPARED = 2000  # characters of a child's result
 
 
@@ -104,29 +104,35 @@ def fixed_seeds(turn: Member) -> set[int]:
     return seeds
 
 
-def seeded_numbers(turn: Member) -> frozenset[str]:
-    """Return the fractions in a child's result or output, if its code may have set a seed.
+def seeded_numbers(turn: Member) -> list[str]:
+    """Return the numbers in a child's result or output, if a seed may have decided them.
 
     A seed such as `random_state=42` is common and mostly harmless, so only its effect can tell.
     """
     steps = [step for step in turn.code_steps if step.drew or _MAY_SEED.search(step.code)]
     if not steps:
-        return frozenset()
+        return []
     if turn.record.value is None:
         shown = "\n".join(step.output for step in steps)
     else:
         shown = brief(turn.record.value, _COMPARED)
-    return frozenset(re.findall(r"\d+\.\d*[1-9]", shown))
+    numbers = re.findall(r"\b\d+(?:\.\d+)?", shown)
+    if isinstance(item := turn.inputs.get("item"), int) and str(item) in numbers:
+        numbers.remove(str(item))
+    # Rounder numbers are often equal by chance.
+    is_precise = any(len(number.replace(".", "").strip("0")) > 2 for number in numbers)
+    return numbers if is_precise else []
 
 
 def discarded_inputs(turn: Member) -> list[str]:
     """List the inputs that a child changed, and neither exported nor handed back."""
     if turn.export is None or not turn.overlay or turn.policy.mode == "plan":
         return []
-    given, has_outcome = _given(turn), _has_outcome(turn)
+    given, steps, has_acted = _given(turn), turn.code_steps, _has_acted(turn)
     only_read = turn.copies_only_read()
     changed: dict[str, object] = {}
-    for step in turn.code_steps:
+    for number, step in enumerate(steps):
+        has_outcome = has_acted or any(later.output or later.nested for later in steps[number:])
         for name in step.changes.get("mutated", ()):
             if name not in given or name in only_read:
                 continue
@@ -171,13 +177,12 @@ def _is_update(step: CodeStep, name: str, original: object, *, has_outcome: bool
     return name in names.augmented or (name in names.read and not (has_outcome or is_copy))
 
 
-def _has_outcome(turn: Member) -> bool:
-    """Tell whether a child's code has done anything besides binding names."""
-    has_shown = any(step.output or step.nested for step in turn.code_steps)
-    has_acted = any(
+def _has_acted(turn: Member) -> bool:
+    """Tell whether a child's code has done anything besides binding names and printing."""
+    has_effects = any(
         e.in_place or e.category not in ("read", "object_write") for e in _effects(turn)
     )
-    return turn.has_handed_back or bool(turn.exports()) or has_shown or has_acted
+    return turn.has_handed_back or bool(turn.exports()) or has_effects
 
 
 def _reached_the_parent(turn: Member, name: str, original: object) -> bool:

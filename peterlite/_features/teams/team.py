@@ -169,7 +169,7 @@ class TeamChild:
         self.has_answered = self.has_result = self.has_tried_result = False
         self.places: list[str] = []  # the files that it changed, and tables that it replaced
         self.seeds: set[int] = set()  # those that its code set in place of its own
-        self.seeded_numbers: frozenset[str] = frozenset()  # that a seed may have decided
+        self.seeded_numbers: list[str] = []  # in its result, if a seed may have decided them
         self.discarded: list[str] = []  # inputs that it changed in place, to no effect
 
     @property
@@ -376,7 +376,7 @@ class Team(Turn):
     def _with_one_seed(self) -> list[TeamChild]:
         """List the children that drew the same random numbers as another."""
         children = self._children
-        numbers = {child.seeded_numbers for child in children}
+        numbers = {tuple(child.seeded_numbers) for child in children}
         if self.is_fan_out and len(children) > len(numbers) == 1 and all(numbers):
             return children
         uses = Counter(seed for child in children for seed in child.seeds)
