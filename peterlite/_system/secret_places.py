@@ -15,6 +15,7 @@ from .secret_shapes import (
     STEM,
     SecretSpan,
     always_holds_secret,
+    is_distinctive,
     is_placeholder,
     is_secret,
     matched,
@@ -43,6 +44,8 @@ _STEM = re.compile(STEM)
 _LOOKED_BACK = 4000  # characters, for the start of a table
 _DELIMITERS = ("\t", "┆", "│", "|", ";", ",")
 _HEADING = re.compile(r"""[\s│|\ufeff]*["']?([\w .:#()/%-]{0,60}?)["']?[\s│|]*""")
+# What a ticket or a log says of a password, which it seldom gives.
+_TROUBLE = re.compile(r"(?i)\b(?:forgot(?:ten)?|reset|invalid|wrong|expired|lost|change) password")
 _COLUMN_TYPE = re.compile(r"str|varchar|i64|int32|int64")
 _ONLY_CELL = re.compile(r"(\S+)(?: {2,}\d+)?\r*(?:\n|\Z)")  # or a value and its count
 _SERIES_END = re.compile(r"\nName: ([\w -]{1,60}), (?:Length: \d+, )?dtype: ")
@@ -76,10 +79,23 @@ def _in_tables(text: str, lower: str) -> Iterator[SecretSpan]:
             cells = _delimited(text, header, end + 1, delimiter)
         else:
             cells = _aligned(text, header, end + 1, is_first=start == 0)
+        may_be_row = _may_be_row(header, above.rstrip("\r"), delimiter)
         for cell in cells:
-            position = max(position, cell.end)
-            if is_secret(cell.name, text[cell.start : cell.end], in_column=True):
+            position, value = max(position, cell.end), text[cell.start : cell.end]
+            is_likely = not may_be_row or is_distinctive(value)
+            if is_likely and is_secret(cell.name, value, in_column=True):
                 yield cell
+
+
+def _may_be_row(line: str, above: str, delimiter: str | None) -> bool:
+    """Tell whether a line that could be a header is as likely a row, such as a ticket's."""
+    if _TROUBLE.search(line):
+        return True
+    if delimiter is None:
+        return len(above) == len(line)
+    cells = [cell.strip(" -:=+") for cell in above.split(delimiter)]
+    is_title = sum(map(bool, cells)) < 2 and not set(above) <= set("|-: ")
+    return bool(above) and not is_title and len(cells) == line.count(delimiter) + 1
 
 
 def _continues_table(text: str, start: int, line: str, delimiter: str | None) -> bool:
@@ -371,7 +387,8 @@ def _named(text: str, lines: str, lower: str) -> Iterator[SecretSpan]:
             is_here = _is_secret_here(label, text[start:stop], in_column=in_column)
             if is_here or _is_lone_hex_key(name, text, start, stop):
                 is_json_number = label.quote == '"' and start == joined.end()
-                yield SecretSpan(start, stop, name.lstrip("-"), len(values) == 1, is_json_number)
+                is_single = len(values) == 1 and not _TROUBLE.search(before[-12:] + name)
+                yield SecretSpan(start, stop, name.lstrip("-"), is_single, is_json_number)
                 position = max(position, stop)
 
 
@@ -419,7 +436,11 @@ def _values(text: str, lines: str, position: int, label: _Label) -> list[tuple[i
         value = value.rstrip(")]}>:")
     elif others := re.search(r"[; ] ?[A-Za-z][\w ]{0,30}=[^=]|;$", value):
         value = value[: others.start()]  # a connection string goes on
-    if _is_code(label, value, ahead) or _is_prose(label, value, ahead):
+    if (
+        is_placeholder(value.removesuffix(","))
+        or _is_code(label, value, ahead)
+        or _is_prose(label, value, ahead)
+    ):
         return []
     return [(position, position + len(value))]
 

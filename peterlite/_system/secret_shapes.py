@@ -55,6 +55,9 @@ _WORD_OR_NUMBER = re.compile(
     r"|(?:[A-Za-z]{1,2}\.){2,4}|\d{1,3}-[a-z]{1,9}|[A-Z]{1,4}(?:-\d{1,8}){1,3}"  # M.D., 3-day, A-1
     r"|[\^~<>=]{1,2}\d[\d.x]{0,10}"  # a range of versions
 )
+# One piece, with a letter, and with a digit or a symbol.
+_DISTINCTIVE = re.compile(r"(?=.*?[A-Za-z])(?=.*?[^A-Za-z_.-])[^\s*]{6,200}(?<!\.\.\.)(?<!…)")
+_MEASURE_OR_DATE = re.compile(r"-?\d{1,3}(?:\.\d+(?:e-?\d+)?)?|\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?")
 
 
 class SecretSpan(NamedTuple):
@@ -126,8 +129,8 @@ def _is_ordinary(name: str, value: str, in_column: bool) -> bool:
     """Tell whether this is data under a name that has a second meaning, as `AccountKey` has."""
     if name.lower() in ("pw", "pwd", "psw") and in_column:  # such as petal width, or a weight
         return bool(re.fullmatch(r"(?i)-?\d*\.\d+|\d\d?|yes|no|[yn]", value))
-    if in_column and value.lower() in ("yes", "no"):  # as under reuse_password
-        return True
+    if in_column and (value.lower() in ("yes", "no") or _MEASURE_OR_DATE.fullmatch(value)):
+        return True  # as under reuse_password, or in a table of words' counts
     is_in_keys = in_column and name.lower().endswith("key")
     is_code = is_in_keys and re.fullmatch(r"[A-Z\d_-]{1,12}|[A-Z]{1,5}(?:[-_]\d{1,8}){1,3}", value)
     is_number = re.fullmatch(r"-?\d{1,10}(?:\.\d+)?", value)
@@ -139,6 +142,11 @@ def _is_ordinary(name: str, value: str, in_column: bool) -> bool:
 def is_placeholder(value: str) -> bool:
     """Tell whether this stands for a value that is absent or elsewhere, as `${PASSWORD}` does."""
     return len(value) < 200 and bool(_NO_VALUE.fullmatch(value))
+
+
+def is_distinctive(value: str) -> bool:
+    """Tell whether a value is unlike any word, name or number, and so means the secret anywhere."""
+    return bool(_DISTINCTIVE.fullmatch(value))
 
 
 def is_random(value: str) -> bool:

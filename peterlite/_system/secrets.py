@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from .._core.concurrency import Scope, process_lock
 from . import places, secret_shapes
 from .secret_shapes import MARK as MARK
+from .secret_shapes import is_distinctive
 
 MIN_LENGTH = 8  # a shorter value would match ordinary text
 _LONGEST_FILE = 4000  # characters of a file that holds one secret
@@ -41,8 +42,7 @@ _WORD = re.compile(r"[A-Za-z][a-z]{,13}|[A-Z]{1,14}|\d{1,14}")  # it may be part
 _MOST_NOTICED = 5000
 _AROUND = 16  # characters
 _LONG_ENOUGH = r"(?s)\d{6,}|(?!\d+$).{5,}"  # a shorter number or word is too likely to be data
-# One piece, with a letter, and with a digit or a symbol.
-_DISTINCTIVE = re.compile(r"(?=.*?[A-Za-z])(?=.*?[^A-Za-z_.-])[^\s*]{6,200}(?<!\.\.\.)(?<!…)")
+_ADDRESS = re.compile(r"https?://\S+|[\w.+-]+@[\w-]+(?:\.[a-z]{2,})+")
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 # The fields of a stored record that hold what a user or a program said, not what a model wrote.
 _OBSERVED = (
@@ -172,11 +172,6 @@ def searched_first(search: Callable[[str], None]) -> Scope:
     return Scope(_searches, tuple(dict.fromkeys([*_searches.get(), search])))
 
 
-def is_distinctive(value: str) -> bool:
-    """Tell whether a value is unlike any word, name or number, and so means the secret anywhere."""
-    return bool(_DISTINCTIVE.fullmatch(value))
-
-
 def _surroundings(value: str, text: str) -> Iterator[tuple[str, str]]:
     """Yield the characters on each side of a value, within its line, wherever it stands whole."""
     whole = rf"(?<![^\s\"'(\[,;|:=>/]){re.escape(value)}(?![\w-]|\.\w)"
@@ -298,7 +293,7 @@ def redact(text: str, *, after: str = "", by_place: bool = True) -> str:
     found = _undeclared(whole, by_place)
     # A password that was seen under its name may be printed alone next.
     singles = ((whole[one.start : one.end], one.name) for one in found if one.is_single)
-    _notice({value: _Noticed(name) for value, name in singles if is_distinctive(value)})
+    _notice({value: _Noticed(name) for value, name in singles if _is_memorable(name, value)})
     spans = [(start, end, mark_for(name)) for start, end, name in _spans(whole)]
     for one in found:
         shown_as = f'"{mark_for(one.name)}"' if one.needs_quotes else mark_for(one.name)
@@ -307,6 +302,13 @@ def redact(text: str, *, after: str = "", by_place: bool = True) -> str:
     skip = len(after)
     shown = [(max(start - skip, 0), end - skip, mark) for start, end, mark in spans if end > skip]
     return _replaced(text, _merged(shown))
+
+
+def _is_memorable(name: str, value: str) -> bool:
+    """Tell whether to hide a value from now on. A wrong guess would damage unrelated data."""
+    if name.lower() == "token":  # or a word of a text, such as COVID-19
+        return len(value) >= 2 * MIN_LENGTH and is_distinctive(value)
+    return is_distinctive(value.rstrip(",;")) and not _ADDRESS.fullmatch(value)
 
 
 def _undeclared(text: str, by_place: bool) -> list[secret_shapes.SecretSpan]:
@@ -335,12 +337,10 @@ def redact_noticed(text: str) -> str:
 
 def redact_cell(column: object, shown: str) -> str:
     """Hide a table's value, given as its repr, if the column's name says that it is a secret."""
-    name = str(column)
-    return (
-        mark_for(name)
-        if secret_shapes.is_secret(name, shown.strip("'\""), in_column=True)
-        else shown
-    )
+    name, value = str(column), shown.strip("'\"")
+    is_answer = len(name.split()) > 3 and not is_distinctive(value)  # to a survey's question
+    is_secret = secret_shapes.is_secret(name, value, in_column=True)
+    return mark_for(name) if is_secret and not is_answer else shown
 
 
 def mark_for(name: str) -> str:

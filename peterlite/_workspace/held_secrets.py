@@ -22,7 +22,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .._core.risk import effects_of
 from .._system import audit, patches, secrets
 from .._system.places import home
-from .._system.secret_shapes import always_holds_secret, is_placeholder, is_secret, name_kind
+from .._system.secret_shapes import (
+    always_holds_secret,
+    is_distinctive,
+    is_placeholder,
+    is_secret,
+    name_kind,
+)
 from . import tables
 from .connections import database_of, database_tables, query, quoted
 from .introspection import attributes, globals_of, is_a, is_array, is_library, module_of, reachable
@@ -156,7 +162,7 @@ class HeldSecrets:
 
             self._cells = index = self._cells or CellIndex()
             new = {cell for cell in cells if cell not in index.names}
-            distinctive = set(filter(secrets.is_distinctive, new))
+            distinctive = set(filter(is_distinctive, new))
             index.add(name, distinctive)
             # Under some names, a value counts alone that would not in a column.
             if others := cells if is_single else new - distinctive:
@@ -225,7 +231,7 @@ def _notice_columns(columns: list[_SecretColumn], text: str, code: str = "") -> 
             continue
         for value in shown:
             secrets.notice(name, value)
-            if not secrets.is_distinctive(value):
+            if not is_distinctive(value):
                 secrets.notice_cells(name, [value], _lines_about(name, text, code))
 
 

@@ -1200,3 +1200,33 @@ def test_a_long_key_in_a_series_of_settings():
     settings = pytest.importorskip("pandas").Series({"service": "a", "weather_key": key})
     peter("Look.", settings, model=model)
     assert key[:12] not in model.requests[0].messages[0].text
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t", " | "])
+@pytest.mark.parametrize("subject", ["Password", "API key", "Invalid password"])
+def test_a_row_about_passwords_is_no_header(subject, delimiter):
+    subjects = ["Printer", subject, "Email bounce", "Network"]
+    rows = [("id", "subject", "state"), *((f"INC-{n}", s, "open") for n, s in enumerate(subjects))]
+    assert redact(text := "\n".join(map(delimiter.join, rows))) == text
+
+
+def test_a_second_table_of_the_same_width_keeps_its_passwords():
+    assert PASSWORD not in redact(f"shop,city\nnorth,Oslo\nuser,password\nann,{PASSWORD}\n")
+
+
+@pytest.mark.parametrize(
+    ("seen", "later"),
+    [
+        ("ask(\n    password=False,\n)", "[False, True]"),
+        ('{"token": "COVID-19"}', "Deaths from COVID-19"),
+        ("Forgot password: ann@example.org", "Write to ann@example.org"),
+    ],
+)
+def test_a_doubtful_secret_does_not_damage_later_text(seen, later):
+    redact(seen)
+    assert redact(later) == later
+
+
+def test_counts_and_dates_under_a_secrets_name_stay_whole():
+    table = "month,password,secret,reset_password\nMay,120,0.25,2024-03-01\n"
+    assert redact(table) == table
