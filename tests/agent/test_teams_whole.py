@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from support.teams import scripted
 
-from peterlite import FakeModel, PeterError, Reply, UsageError, peter
+from peterlite import Agent, FakeModel, PeterError, PeterWarning, Reply, UsageError, peter
 
 TEXT = " ".join(f"word{n}" for n in range(600))
 
@@ -160,3 +160,18 @@ def test_a_small_table_of_short_texts_goes_whole_but_for_its_secrets():
     peter("Read it.", pytest.importorskip("pandas").DataFrame(table), tools="none", model=model)
     sent = model.requests[0].messages[0].text
     assert sent.count("Late") == 20 and "plum" not in sent
+
+
+@pytest.mark.parametrize("backend", ["inline", "process"])
+def test_a_variable_that_a_failed_step_half_made_is_not_exported(backend):
+    model = scripted("done = 1\nout = []\nfor n in (1, 2, 0, 4): out.append(1 / n)")
+    agents = {"a": Agent(export=["done", "out"])}
+    with pytest.warns(PeterWarning, match="did not make out"):
+        s = peter("Go.", agents=agents, model=model, backend=backend, workspace={}, mode="auto")
+    assert s.workspace["done"] == 1 and "out" not in s.workspace
+
+
+def test_a_fan_out_whose_children_give_up_has_no_value():
+    s = peter("Go.", [1, 2], parallel=2, model=scripted("print(item['a'])"))
+    with pytest.raises(PeterError, match="2 of 2 handed back no result"):
+        _ = s.value

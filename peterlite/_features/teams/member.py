@@ -7,6 +7,7 @@ import copy
 import functools
 import sys
 from collections.abc import Generator, Iterable
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from ..._agent.turn import Turn
@@ -19,6 +20,7 @@ from ..._workspace.inputs import Inputs
 from ..._workspace.random_streams import SeedSource, Streams
 from ..._workspace.sources import SourceWatch
 from ..._workspace.undo import Checkpoint
+from ..._workspace.undo.reach import words
 
 if TYPE_CHECKING:
     from .team import Team, ThreadPool
@@ -79,6 +81,11 @@ class Member(Turn):
         """The pieces of code that it has run."""
         return [step for step in self.record.steps if isinstance(step, CodeStep)]
 
+    @property
+    def has_failed_last(self) -> bool:
+        """Whether the last code that it ran raised an error."""
+        return any(step.error for step in self.code_steps[-1:])
+
     def hand_back(self, value: Any) -> None:
         """Take the value that the code gave to `peter.result`."""
         self.has_handed_back = True
@@ -136,7 +143,16 @@ class Member(Turn):
     def exports(self) -> dict[str, Any]:
         """Return the variables that go to the parent."""
         own = self.overlay.own() if self.overlay and self.export != () else {}
+        for name in self._half_made():
+            own.pop(name, None)
         return own if self.export is None else {n: own[n] for n in self.export if n in own}
+
+    def _half_made(self) -> set[str]:
+        """Return the variables that its last step had begun to make when it failed."""
+        if not self.has_failed_last:
+            return set()
+        step = self.code_steps[-1]
+        return set(words(step.rest)).intersection(chain(*step.changes.values()))
 
     def release(self, kept: dict[str, Any]) -> None:
         """Free memory, keeping only the transcript, the value and these variables."""

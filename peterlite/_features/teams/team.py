@@ -309,6 +309,7 @@ class Team(Turn):
         if isinstance(error, Cancelled) or not (error or child.has_answered):
             error = PeterError(session.reason or "It was cancelled.")
         has_missed = any(step.missed_result for step in turn.code_steps)
+        has_missed |= self.is_fan_out and turn.has_failed_last
         child.has_result, child.has_tried_result = (
             turn.has_result,
             turn.has_handed_back or has_missed,
