@@ -66,6 +66,7 @@ If that was a mistake in your call, your answer must wait. Now reply only with a
 code is different and avoids the error."""
 REPEATED = "[You ran this before, with the same result. Answer with it, or try something else.]"
 RESULT_DROPPED = "[This step failed, so the value given to peter.result is dropped.]"
+RESULT_UNFOUNDED = "[The call before failed, so the value given to peter.result is dropped.]"
 RESULT_CUT_OFF = "[Your reply was cut off, so the value given to peter.result is dropped.]"
 
 PLAN_NOTE = """\

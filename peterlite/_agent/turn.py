@@ -5,9 +5,11 @@ from __future__ import annotations
 import ast
 import functools
 import re
+import threading
 import time
 from collections import Counter
 from collections.abc import Generator, Iterator
+from itertools import takewhile
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -21,6 +23,7 @@ from .._core.schema import Mismatch
 from .._core.tools import Outcome
 from .._replay.send import send
 from .._system import secrets
+from .._workspace.changes import some
 from .._workspace.fingerprint import glance
 from .._workspace.undo.reach import words
 from . import prompt as wording
@@ -91,7 +94,8 @@ class Turn(Gate):
         self.reason = _CAVEATS.get(reply.stop, "")
         if not (self.reason or reply.text.strip() or self.record.value is not None):
             self.reason = "The model ended its turn without an answer."
-        if not self.reason and self.record.has_dropped_value and self.record.value is None:
+        has_lost_value = self.record.has_dropped_value and self.record.value is None
+        if has_lost_value and not (self.reason or self.checkpoint.denied):
             self.reason = "There is no value: it was dropped when a step failed or was cut off."
         self.reason = " ".join(filter(None, [self.reason, unmet, self.caveat]))
         if self.reason:
@@ -191,7 +195,7 @@ class Turn(Gate):
         """Run a call, and return its result for the model."""
         began = time.monotonic()
         try:
-            outcome = self.run(call)
+            outcome = self._run_beside_others(call)
         except BlockedError:
             if self.question and self.question.held and self._value_is_new:
                 self.record.value = None  # until the result is applied
@@ -203,6 +207,9 @@ class Turn(Gate):
         if outcome.is_error and (self._value_is_new or self._discredits_value(outcome)):
             self._drop_value()
             outcome.text += f"\n{wording.RESULT_DROPPED}"
+        elif self._value_is_new and self._follows_a_failure():
+            self._drop_value()
+            outcome.text += f"\n{wording.RESULT_UNFOUNDED}"
         elif self._value_is_new and self.record.reply and self.record.reply.stop == "length":
             self._drop_value()
             outcome.text += f"\n{wording.RESULT_CUT_OFF}"
@@ -216,6 +223,29 @@ class Turn(Gate):
     def _drop_value(self) -> None:
         self.value, self.record.value = _NOTHING, None
         self.record.has_dropped_value = True
+
+    def _follows_a_failure(self) -> bool:
+        """Tell whether an earlier call of the same reply failed, which the model could not know."""
+        results = takewhile(lambda message: message.role == "tool", reversed(self.messages))
+        has_failed = any(message.is_error for message in results)
+        return has_failed and self.replay_context.as_recorded("dropped", is_due=True)
+
+    def _run_beside_others(self, call: ToolCall) -> Outcome:
+        """Run a call, and keep its variables apart from those of runs on other threads."""
+        is_alone = threading.active_count() == 1 or self.conversation.is_private
+        if is_alone or self.parent or self.overlay or call.name != "python":
+            return self.run(call)
+        from .._workspace.concurrent_runs import own_names
+
+        code, entries = str(call.arguments.get("code", "")), self.checkpoint.variables.entries
+        own = {name: entry.present for name, entry in entries.items() if entry.holds_own_value}
+        with own_names(self.workspace, code, own, self.meter.cancel.check) as contested:
+            if contested:
+                self.caveat = (
+                    f"Another run used {some(contested)} at the same time, so the two may have "
+                    "mixed their work. Give each call its own workspace=, or use parallel()."
+                )
+            return self.run(call)
 
     def _discredits_value(self, outcome: Outcome) -> bool:
         """Tell whether a failed step checked, meant to replace or changed an earlier result."""

@@ -84,6 +84,11 @@ def record_digests(workspace: dict[str, Any], value: object, restored: Iterable[
         table[name] = entry._replace(is_handed_back=entry.is_handed_back or id(obj) in given)
 
 
+def rebind_own(workspace: dict[str, Any], name: str, obj: object) -> None:
+    """Bind one of the agent's variables, outside any step."""
+    workspace[name], _table(workspace)[name] = obj, OwnVariable(id(obj), may_alias=True)
+
+
 def give_to_user(workspace: dict[str, Any], names: Iterable[str]) -> None:
     """Make these variables the user's."""
     for name in names:

@@ -192,3 +192,34 @@ def test_awaiting_takes_none_of_the_loops_threads():
         return (await waiting).text
 
     assert asyncio.run(main()) == "True"
+
+
+@pytest.mark.parametrize("mode", ["manual", "auto"])
+def test_runs_in_one_workspace_keep_their_own_variables(mode):
+    workspace, together = {"sales": [[1, 2], [10, 20], [100, 200]]}, threading.Barrier(3)
+
+    def start(number):
+        steps = [py(f"total = sum(sales[{number}])"), py("peter.result(total)"), "Done."]
+
+        def reply(request):
+            together.wait(30)
+            return steps[len(request.messages) // 2]
+
+        options = {"workspace": workspace, "mode": mode, "background": True}
+        return peter("Sum up.", model=FakeModel(reply), **options)
+
+    for _ in range(10):
+        sessions = [start(number) for number in range(3)]
+        assert [s.wait().value for s in sessions] == [3, 30, 300]
+
+
+def test_a_run_does_not_take_back_a_variable_that_the_user_has_assigned():
+    workspace = {}
+
+    def reply(request):
+        if len(request.messages) == 3:
+            workspace["total"] = 7
+        return [py("total = 1"), py("peter.result(total)"), "Done."][len(request.messages) // 2]
+
+    s = peter("Go.", model=FakeModel(reply), workspace=workspace, background=True)
+    assert s.wait().value == workspace["total"] == 7

@@ -197,3 +197,11 @@ def test_a_pydantic_field_is_a_default():
     s = act(call("top", shop="a"), call("top"), call("top", shop="a", count=0), tools=[top])
     assert results(s)[0] == '["a", 3]'
     assert "lacks 'shop'" in results(s)[1] and "exclusiveMinimum" in results(s)[2]
+
+
+def test_a_result_is_dropped_if_the_call_before_it_failed():
+    codes = ["out = []\nfor n in (1, 2, 0, 4): out.append(1 / n)", "peter.result(out)"]
+    calls = tuple(ToolCall(str(n), "python", {"code": code}) for n, code in enumerate(codes))
+    model = FakeModel([Reply("", tool_calls=calls), "Done."])
+    with pytest.warns(PeterWarning, match="There is no value"):
+        assert peter("Go.", model=model, workspace={}).value is None

@@ -169,6 +169,7 @@ COLUMNS = {
 
 
 @pytest.mark.parametrize("make", COLUMNS.values(), ids=COLUMNS)
+@pytest.mark.filterwarnings("ignore:Downcasting object", "ignore:Bitwise inversion")
 def test_an_unresolved_answer_in_a_column_is_not_false(make):
     df = pd.DataFrame({"p": ["0.9", "0.1", None, "0.8"], "shop": list("aabb")})
     df["trial"] = make(df.p)
