@@ -120,7 +120,7 @@ def _refuse_marks(gate: Gate, code: str) -> None:
     """Raise Mismatch if code uses a hidden value's mark as data, and so could save it instead."""
     nodes = list(ast.walk(tree_of(code)))
     tests = (node for node in nodes if isinstance(node, ast.Compare))
-    compared = {part for test in tests for part in ast.iter_child_nodes(test)}
+    compared = {part for test in tests for part in ast.walk(test)}
     texts = (str(n.value) for n in nodes if isinstance(n, ast.Constant) and n not in compared)
     mark = secrets.MARK.search("\n".join(texts))
     # A cassette may have had a secret scrubbed from code that ran.

@@ -15,7 +15,6 @@ from .secret_shapes import (
     STEM,
     SecretSpan,
     always_holds_secret,
-    is_distinctive,
     is_placeholder,
     is_secret,
     matched,
@@ -46,6 +45,7 @@ _DELIMITERS = ("\t", "┆", "│", "|", ";", ",")
 _HEADING = re.compile(r"""[\s│|\ufeff]*["']?([\w .:#()/%-]{0,60}?)["']?[\s│|]*""")
 # What a ticket or a log says of a password, which it seldom gives.
 _TROUBLE = re.compile(r"(?i)\b(?:forgot(?:ten)?|reset|invalid|wrong|expired|lost|change) password")
+_PLAIN_TEXT = re.compile(r"[A-Za-z][a-z]*|[A-Z]{1,6}|.* .*")
 _COLUMN_TYPE = re.compile(r"str|varchar|i64|int32|int64")
 _ONLY_CELL = re.compile(r"(\S+)(?: {2,}\d+)?\r*(?:\n|\Z)")  # or a value and its count
 _SERIES_END = re.compile(r"\nName: ([\w -]{1,60}), (?:Length: \d+, )?dtype: ")
@@ -79,23 +79,24 @@ def _in_tables(text: str, lower: str) -> Iterator[SecretSpan]:
             cells = _delimited(text, header, end + 1, delimiter)
         else:
             cells = _aligned(text, header, end + 1, is_first=start == 0)
-        may_be_row = _may_be_row(header, above.rstrip("\r"), delimiter)
+        may_be_row = _may_be_row(header, text[max(start - _LOOKED_BACK, 0) : start], delimiter)
         for cell in cells:
             position, value = max(position, cell.end), text[cell.start : cell.end]
-            is_likely = not may_be_row or is_distinctive(value)
-            if is_likely and is_secret(cell.name, value, in_column=True):
+            is_doubtful = may_be_row or _TROUBLE.search(cell.name if delimiter else header)
+            if is_doubtful and _PLAIN_TEXT.fullmatch(value):
+                continue
+            if is_secret(cell.name, value, in_column=True):
                 yield cell
 
 
-def _may_be_row(line: str, above: str, delimiter: str | None) -> bool:
+def _may_be_row(line: str, earlier: str, delimiter: str | None) -> bool:
     """Tell whether a line that could be a header is as likely a row, such as a ticket's."""
-    if _TROUBLE.search(line):
-        return True
-    if delimiter is None:
-        return len(above) == len(line)
-    cells = [cell.strip(" -:=+") for cell in above.split(delimiter)]
-    is_title = sum(map(bool, cells)) < 2 and not set(above) <= set("|-: ")
-    return bool(above) and not is_title and len(cells) == line.count(delimiter) + 1
+    two_above, above = ["", "", *earlier.replace("\r", "").splitlines()][-2:]
+    if delimiter is None:  # pandas indents its header, and not its rows
+        return len(above) == len(line) and not line.startswith(" ")
+    if above.count(delimiter) != line.count(delimiter):
+        return False
+    return two_above.count(delimiter) == line.count(delimiter) or bool(re.search(r"\d", line))
 
 
 def _continues_table(text: str, start: int, line: str, delimiter: str | None) -> bool:

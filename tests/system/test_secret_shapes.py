@@ -1230,3 +1230,15 @@ def test_a_doubtful_secret_does_not_damage_later_text(seen, later):
 def test_counts_and_dates_under_a_secrets_name_stay_whole():
     table = "month,password,secret,reset_password\nMay,120,0.25,2024-03-01\n"
     assert redact(table) == table
+
+
+@pytest.mark.parametrize(
+    "above", ["# Exported by IT, do not share", "(2, 2)", "Hi Tom, see below:"]
+)
+def test_a_header_below_a_line_with_a_comma(above):
+    assert "swordfish" not in redact(f"{above}\nuser,password\nann,swordfish\n")
+
+
+def test_a_header_that_also_speaks_of_changing_the_password():
+    table = "Email,Password,Change Password at Next Sign-In\nann@example.org,swordfish,yes\n"
+    assert "swordfish" not in redact(table)
