@@ -19,7 +19,11 @@ class Names(ast.NodeVisitor):
         self.bound: set[str] = set()  # in any scope
         self.written_into: set[str] = set()  # x[0] = ..., del x.a
         self._certain: dict[str, None] = {}  # in order, so that a branch can take back its own
-        self.visit(tree)
+        try:
+            self.visit(tree)
+        except RecursionError:  # as for a sum of hundreds of terms; assume the worst of each name
+            self.read = {node.id: None for node in ast.walk(tree) if isinstance(node, ast.Name)}
+            self.bound, self.written_into, self._certain = set(self.read), set(self.read), {}
 
     def visit_Name(self, node: ast.Name) -> None:
         if isinstance(node.ctx, ast.Store):

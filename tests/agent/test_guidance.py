@@ -205,3 +205,9 @@ def test_a_result_is_dropped_if_the_call_before_it_failed():
     model = FakeModel([Reply("", tool_calls=calls), "Done."])
     with pytest.warns(PeterWarning, match="There is no value"):
         assert peter("Go.", model=model, workspace={}).value is None
+
+
+def test_a_sum_of_hundreds_of_terms_is_asked_about():
+    model = FakeModel([py(f"rows.append({'+'.join(['1'] * 600)})")])
+    with pytest.raises(PeterError, match="needs approval"):
+        peter("Go.", model=model, workspace={"rows": []})
