@@ -175,3 +175,9 @@ def test_a_fan_out_whose_children_give_up_has_no_value():
     s = peter("Go.", [1, 2], parallel=2, model=scripted("print(item['a'])"))
     with pytest.raises(PeterError, match="2 of 2 handed back no result"):
         _ = s.value
+
+
+def test_a_finished_variable_is_exported_though_showing_it_failed():
+    model, agents = scripted("out = [1, 2]\nprint(out.shape)"), {"a": Agent(export="out")}
+    s = peter("Go.", agents=agents, model=model, workspace={}, mode="auto")
+    assert s.workspace["out"] == [1, 2]

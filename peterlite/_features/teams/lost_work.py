@@ -120,7 +120,8 @@ def seeded_numbers(turn: Member) -> list[str]:
     if isinstance(item := turn.inputs.get("item"), int) and str(item) in numbers:
         numbers.remove(str(item))
     # Rounder numbers are often equal by chance.
-    is_precise = any(len(number.replace(".", "").strip("0")) > 2 for number in numbers)
+    fractions = (number.replace(".", "") for number in numbers if "." in number)
+    is_precise = any(len(digits.strip("0")) > 2 for digits in fractions)
     return numbers if is_precise else []
 
 

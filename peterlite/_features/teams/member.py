@@ -6,11 +6,13 @@ import contextlib
 import copy
 import functools
 import sys
-from collections.abc import Generator, Iterable
+from collections.abc import Collection, Generator, Iterable
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+from ..._agent.python_call import changed_names
 from ..._agent.turn import Turn
+from ..._analysis.classify import classify
 from ..._core.concurrency import Cancelled
 from ..._core.errors import PeterError
 from ..._core.messages import Event, Message, Reply, ToolCall
@@ -20,7 +22,6 @@ from ..._workspace.inputs import Inputs
 from ..._workspace.random_streams import SeedSource, Streams
 from ..._workspace.sources import SourceWatch
 from ..._workspace.undo import Checkpoint
-from ..._workspace.undo.reach import words
 
 if TYPE_CHECKING:
     from .team import Team, ThreadPool
@@ -40,6 +41,7 @@ class Member(Turn):
     lost: PeterError | None = None  # why it cannot run, or has no worker any more
     streams: Streams | None = None  # in a team, its own random numbers
     has_handed_back = False  # even if the step then failed
+    _half_made: Collection[str] = ()
     _origin: SeedSource
     _sources: SourceWatch | None = None
     _pool: ThreadPool | None = None  # set if its code runs on the calling thread
@@ -70,6 +72,7 @@ class Member(Turn):
         if self.lost:
             raise self.lost
         yield from super().steps()
+        self._half_made = self._find_half_made()
 
     @property
     def has_result(self) -> bool:
@@ -143,16 +146,18 @@ class Member(Turn):
     def exports(self) -> dict[str, Any]:
         """Return the variables that go to the parent."""
         own = self.overlay.own() if self.overlay and self.export != () else {}
-        for name in self._half_made():
+        for name in self._half_made:
             own.pop(name, None)
         return own if self.export is None else {n: own[n] for n in self.export if n in own}
 
-    def _half_made(self) -> set[str]:
-        """Return the variables that its last step had begun to make when it failed."""
-        if not self.has_failed_last:
+    def _find_half_made(self) -> set[str]:
+        """Return the variables that its last step had changed, and failed to change further."""
+        if not (self.has_failed_last and self.export != () and self.path_context):
             return set()
         step = self.code_steps[-1]
-        return set(words(step.rest)).intersection(chain(*step.changes.values()))
+        pending = changed_names(classify(step.rest, self.workspace, self.path_context))
+        names = pending.intersection(chain(*step.changes.values()))
+        return names if names and self.replay_context.as_recorded("unfinished", True) else set()
 
     def release(self, kept: dict[str, Any]) -> None:
         """Free memory, keeping only the transcript, the value and these variables."""

@@ -166,7 +166,7 @@ class TeamChild:
     def __init__(self, key: Any, label: str, session: Session, recipient: Turn) -> None:
         self.key, self.label, self.session, self.recipient = key, label, session, recipient
         self.exports: dict[str, Any] = {}
-        self.has_answered = self.has_result = self.has_tried_result = False
+        self.has_answered = self.has_result = self.has_tried_result = self.has_given_up = False
         self.places: list[str] = []  # the files that it changed, and tables that it replaced
         self.seeds: set[int] = set()  # those that its code set in place of its own
         self.seeded_numbers: list[str] = []  # in its result, if a seed may have decided them
@@ -309,7 +309,7 @@ class Team(Turn):
         if isinstance(error, Cancelled) or not (error or child.has_answered):
             error = PeterError(session.reason or "It was cancelled.")
         has_missed = any(step.missed_result for step in turn.code_steps)
-        has_missed |= self.is_fan_out and turn.has_failed_last
+        child.has_given_up = turn.has_failed_last
         child.has_result, child.has_tried_result = (
             turn.has_result,
             turn.has_handed_back or has_missed,
@@ -441,7 +441,10 @@ class Team(Turn):
         if not (self._is_all_taken or len(children) == self._total):
             return f"the run ended after {len(children):,} children, with more to come."
         # Members have different roles, but the children of a fan-out have one task.
-        is_due = self.is_fan_out and any(child.has_tried_result for child in children)
+        have_all_given_up = all(child.has_given_up for child in children)
+        is_due = self.is_fan_out and (
+            have_all_given_up or any(c.has_tried_result for c in children)
+        )
         if silent := [c for c in children if (is_due or c.has_tried_result) and not c.has_result]:
             return (
                 f"{len(silent):,} of {len(children):,} handed back no result ({_names(silent)}). "
