@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from types import FrameType, MappingProxyType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar, cast
 
 from .. import _optional
+from .._core.concurrency import process_lock
 from .._core.errors import UsageError, expect
 from .._core.extensions import active
 from .._core.messages import Event
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 result_takers: list[Any] = []  # each is given a `peter.result` outside a run, and its caller
 _last: list[Session] = []  # keeps `last()` working after a bare call at top level
+_naming = process_lock()
 
 
 def keep_alive(session: Session, caller: FrameType) -> None:
@@ -171,7 +173,9 @@ class Call:
     def open(self, kind: type[Turn] = Turn, prepared: PreparedPrompt | None = None) -> Turn:
         """Add the prompt to the history, without sending anything."""
         session = self.session
-        with session._alone(), audit.unobserved():
+        # A name such as `item` must be bound before another call looks for one that is free.
+        is_named = self.objects and not (self.parent or session._conversation.is_private)
+        with session._alone(), audit.unobserved(), _naming if is_named else nullcontext():
             prepared = prepared or self.prepare_prompt()
             if not self.parent:
                 session._keep()

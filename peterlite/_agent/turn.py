@@ -5,11 +5,9 @@ from __future__ import annotations
 import ast
 import functools
 import re
-import threading
 import time
 from collections import Counter
 from collections.abc import Generator, Iterator
-from itertools import takewhile
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -23,12 +21,12 @@ from .._core.schema import Mismatch
 from .._core.tools import Outcome
 from .._replay.send import send
 from .._system import secrets
-from .._workspace.changes import some
 from .._workspace.fingerprint import glance
 from .._workspace.undo.reach import words
 from . import prompt as wording
 from .conversation import Conversation
 from .gate import Gate
+from .overlapping_runs import RunVariables
 from .specs import Objector
 from .toolbox import Toolbox
 
@@ -61,6 +59,7 @@ class Turn(Gate):
         self.allowance: int | None = None  # requests until a Pause
         self.value = _NOTHING
         self._value_is_new = False  # the step that gave it has not ended yet
+        self._last_code_failed = False
         self._reminders = 0
         self._is_steered = False
         self._asked_to_verify = False
@@ -78,6 +77,8 @@ class Turn(Gate):
             self.checkpoint.on_file = functools.partial(journal.write_file, self.record.id)
         if conversation.is_private:
             self.checkpoint.note = "New and rebound names are in s.workspace, not in your function."
+        attached = () if parent else self.record.facts.get("objects", ())
+        self.variables = RunVariables(self.workspace, attached)
         self.early = conversation.inbox.take(None, stopping=False)
 
     def steps(self) -> Generator[Event, None, None]:
@@ -94,8 +95,7 @@ class Turn(Gate):
         self.reason = _CAVEATS.get(reply.stop, "")
         if not (self.reason or reply.text.strip() or self.record.value is not None):
             self.reason = "The model ended its turn without an answer."
-        has_lost_value = self.record.has_dropped_value and self.record.value is None
-        if has_lost_value and not (self.reason or self.checkpoint.denied):
+        if not self.reason and self.record.has_dropped_value and self.record.value is None:
             self.reason = "There is no value: it was dropped when a step failed or was cut off."
         self.reason = " ".join(filter(None, [self.reason, unmet, self.caveat]))
         if self.reason:
@@ -114,6 +114,8 @@ class Turn(Gate):
     def close_run(self, *, final: bool) -> None:
         """Close the checkpoint and stop the clock, once the run has stopped in any way."""
         super().close_run(final=final)
+        if final:
+            self.variables.close()
         self.record.checkpoint, self.record.cursor = self.checkpoint, self.replay_context.cursor
         if final and not self.parent and self.replay_context.steps:
             self.conversation.note_variables()
@@ -194,8 +196,9 @@ class Turn(Gate):
     def act(self, call: ToolCall) -> Message:
         """Run a call, and return its result for the model."""
         began = time.monotonic()
+        may_overlap = call.name == "python" and not (self.parent or self.overlay)
         try:
-            outcome = self._run_beside_others(call)
+            outcome = self.variables.run_step(self, call) if may_overlap else self.run(call)
         except BlockedError:
             if self.question and self.question.held and self._value_is_new:
                 self.record.value = None  # until the result is applied
@@ -206,6 +209,7 @@ class Turn(Gate):
         self._note_repeat(call, outcome, time.monotonic() - began)
         if outcome.is_error and (self._value_is_new or self._discredits_value(outcome)):
             self._drop_value()
+            self.record.has_dropped_value = hasattr(outcome, "step")  # a refusal is no surprise
             outcome.text += f"\n{wording.RESULT_DROPPED}"
         elif self._value_is_new and self._follows_a_failure():
             self._drop_value()
@@ -214,6 +218,7 @@ class Turn(Gate):
             self._drop_value()
             outcome.text += f"\n{wording.RESULT_CUT_OFF}"
         self._value_is_new = False
+        self._last_code_failed = outcome.is_error and hasattr(outcome, "step")
         result = outcome.as_result(call)
         if outcome.raises:
             self.store(result)
@@ -225,27 +230,9 @@ class Turn(Gate):
         self.record.has_dropped_value = True
 
     def _follows_a_failure(self) -> bool:
-        """Tell whether an earlier call of the same reply failed, which the model could not know."""
-        results = takewhile(lambda message: message.role == "tool", reversed(self.messages))
-        has_failed = any(message.is_error for message in results)
+        """Tell whether the code before this, in the same reply, failed unknown to the model."""
+        has_failed = self._last_code_failed and self.messages[-1].role == "tool"
         return has_failed and self.replay_context.as_recorded("dropped", is_due=True)
-
-    def _run_beside_others(self, call: ToolCall) -> Outcome:
-        """Run a call, and keep its variables apart from those of runs on other threads."""
-        is_alone = threading.active_count() == 1 or self.conversation.is_private
-        if is_alone or self.parent or self.overlay or call.name != "python":
-            return self.run(call)
-        from .._workspace.concurrent_runs import own_names
-
-        code, entries = str(call.arguments.get("code", "")), self.checkpoint.variables.entries
-        own = {name: entry.present for name, entry in entries.items() if entry.holds_own_value}
-        with own_names(self.workspace, code, own, self.meter.cancel.check) as contested:
-            if contested:
-                self.caveat = (
-                    f"Another run used {some(contested)} at the same time, so the two may have "
-                    "mixed their work. Give each call its own workspace=, or use parallel()."
-                )
-            return self.run(call)
 
     def _discredits_value(self, outcome: Outcome) -> bool:
         """Tell whether a failed step checked, meant to replace or changed an earlier result."""

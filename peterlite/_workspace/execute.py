@@ -62,7 +62,6 @@ class Hidden:
     def __init__(self, peter: object, earlier: object = None) -> None:
         self.peter = peter
         self.own: dict[str, Any] = dict(getattr(earlier, "own", {}))
-        self.assigned: dict[str, int] = dict(getattr(earlier, "assigned", {}))
 
     @staticmethod
     def exit(code: object = None) -> NoReturn:

@@ -20,8 +20,8 @@ class Overlay:
     What is put in `namespace` before the first step, such as `item`, counts as shared too.
     """
 
-    def __init__(self, parent: dict[str, Any]) -> None:
-        self._given = parent.copy()
+    def __init__(self, parent: dict[str, Any], attached: dict[str, Any] | None = None) -> None:
+        self._given = parent | (attached or {})
         self.namespace = self._given.copy()
         self.namespace[ANCESTORS] = (parent, *parent.get(ANCESTORS, ()))
         self._isolation: Isolation | None = None

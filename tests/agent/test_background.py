@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import re
 import socket
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -18,6 +20,7 @@ from peterlite import (
     UsageError,
     cassette,
     jobs,
+    parallel,
     permissions,
     peter,
 )
@@ -215,11 +218,81 @@ def test_runs_in_one_workspace_keep_their_own_variables(mode):
 
 def test_a_run_does_not_take_back_a_variable_that_the_user_has_assigned():
     workspace = {}
+    model = FakeModel([py("limit = 1"), py("limit"), py("peter.result(limit)"), "Done."])
+    s = peter("Go.", model=model, workspace=workspace, run=False)
+    s.step()
+    assert workspace["limit"] == 1
+    workspace["limit"] = 7
+    assert s.wait().value == workspace["limit"] == 7
 
+
+def test_a_paused_run_goes_on_with_its_own_variable_and_leaves_the_others():
+    workspace = {}
+    model = FakeModel([py("total = 3"), py("peter.result(total)"), "Done."])
+    first = peter("Go.", model=model, workspace=workspace, run=False)
+    first.step()
+    act("total = 300", workspace=workspace)
+    assert (first.wait().value, workspace["total"]) == (3, 300)
+
+
+def calls_in_a_loop(reply, **options):
+    workspace, sessions = {}, {}
+    for shop, part in {"a": [1, 2], "b": [10, 20], "c": [100, 200]}.items():
+        workspace["part"] = part
+        sessions[shop] = peter("Sum.", part, model=FakeModel(reply), workspace=workspace, **options)
+    return sessions
+
+
+def sum_of_part(request):
+    return py("peter.result(sum(part))") if len(request.messages) == 1 else "Done."
+
+
+def test_deferred_calls_in_a_loop_each_get_their_own_object():
+    right = {"a": 3, "b": 30, "c": 300}
+    assert parallel(calls_in_a_loop(sum_of_part, run=False)).value == right
+    sessions = calls_in_a_loop(sum_of_part, run=False)
+    assert {shop: s.wait().value for shop, s in sessions.items()} == right
+    assert sessions["a"].workspace["part"] == [100, 200]
+
+
+def test_a_background_run_whose_object_was_replaced_says_so():
+    has_ended = threading.Event()
+    sessions = calls_in_a_loop(lambda r: has_ended.wait(30) and sum_of_part(r), background=True)
+    has_ended.set()
+    for shop in "ab":
+        with pytest.raises(UsageError, match="attached another object as part"):
+            sessions[shop].wait()
+    assert sessions["c"].wait().value == 300
+
+
+def test_calls_on_threads_give_their_objects_different_names():
     def reply(request):
-        if len(request.messages) == 3:
-            workspace["total"] = 7
-        return [py("total = 1"), py("peter.result(total)"), "Done."][len(request.messages) // 2]
+        name = re.search(r"<attached_variables>\n(\w+)", request.messages[0].text)[1]
+        return py(f"peter.result({name}[0])") if len(request.messages) == 1 else "Done."
 
-    s = peter("Go.", model=FakeModel(reply), workspace=workspace, background=True)
-    assert s.wait().value == workspace["total"] == 7
+    def first_of(number):
+        return peter("First?", [number], model=FakeModel(reply), **options).value
+
+    pause = ContextBlock("pause", lambda: time.sleep(0.01))
+    options = {"workspace": {}, "extensions": [pause]}
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(first_of, range(8))) == list(range(8))
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_changes_that_threads_try_on_one_object_do_not_wipe_each_other(is_shared):
+    table, together = {}, threading.Barrier(4)
+    workspace = {"table": table}
+
+    def add(key):
+        def reply(request):
+            together.wait(30)
+            code = f"import time\ntable[{key!r}] = 1\ntime.sleep(0.01)"
+            return py(code) if len(request.messages) == 1 else "Done."
+
+        own = workspace if is_shared else {"table": table}
+        peter("Add.", model=FakeModel(reply), workspace=own, approve=lambda _: key != "q")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(add, "pqrs"))
+    assert sorted(table) == ["p", "r", "s"]

@@ -523,6 +523,7 @@ def _as_member(session: Session, team: Team, backend: Any, is_shared: bool) -> M
     turn.early = old.early + turn.early
     turn.session_id = session.id
     if is_shared or is_remote(backend):  # what it makes reaches its workspace at the end
-        turn.overlay, turn.export = Overlay(turn.workspace), None
+        turn.overlay, turn.export = Overlay(turn.workspace, old.variables.attached), None
         turn.workspace = turn.overlay.namespace
+    old.variables.close()
     return turn

@@ -186,15 +186,6 @@ class Variable:
         return bool(self.verb) and not self.is_import
 
     @property
-    def holds_own_value(self) -> bool:
-        """Whether `present` is what the turn assigned to a name that was not the user's."""
-        is_held = not (
-            self.is_dropped or self.present is UNSET or isinstance(self.present, _Unheld)
-        )
-        is_agents = self.is_own or self.other is UNSET
-        return self.rebinds and is_held and is_agents and not self.is_unattributed
-
-    @property
     def is_removal(self) -> bool:
         """Whether the next undo or redo deletes the name."""
         return self.rebinds and self.other is UNSET
