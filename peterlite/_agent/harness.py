@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from types import FrameType, MappingProxyType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar, cast
 
@@ -20,7 +20,7 @@ from .._permissions.approval import Allow, Approval, Deny
 from .._system import audit, terminal
 from .._tools import Selection
 from .._tools.helpers import Helpers
-from .._workspace.caller import default_workspace, locals_of
+from .._workspace.caller import default_workspace, locals_of, name_objects
 from .._workspace.output import Outputs
 from .._workspace.overlay import Overlay
 from .conversation import Conversation, subagent_conversation
@@ -173,15 +173,30 @@ class Call:
     def open(self, kind: type[Turn] = Turn, prepared: PreparedPrompt | None = None) -> Turn:
         """Add the prompt to the history, without sending anything."""
         session = self.session
-        # A name such as `item` must be bound before another call looks for one that is free.
-        is_named = self.objects and not (self.parent or session._conversation.is_private)
-        with session._alone(), audit.unobserved(), _naming if is_named else nullcontext():
+        with session._alone(), audit.unobserved(), self._names_reserved():
             prepared = prepared or self.prepare_prompt()
             if not self.parent:
                 session._keep()
             session._abandon()
             session._job = None
             return session._open(prepared, self.parent, kind)
+
+    @contextmanager
+    def _names_reserved(self) -> Iterator[None]:
+        """Bind new names such as `item` at once, or a call on another thread could choose them."""
+        conversation, new = self.session._conversation, {}
+        workspace = conversation.workspace
+        if self.objects and not (self.parent or conversation.is_private or self.is_team):
+            with _naming:
+                named = name_objects(self.objects, self.caller, workspace, private=False)
+                new = {name: obj for name, obj in named.items() if name not in workspace}
+                workspace.update(new)
+        try:
+            yield
+        except BaseException:
+            for name in new:
+                workspace.pop(name, None)
+            raise
 
     def prepare_prompt(self) -> PreparedPrompt:
         """Prepare the prompt."""

@@ -1,7 +1,7 @@
-"""Keep runs that overlap in one workspace from using each other's variables.
+"""Keep runs that overlap in one workspace from taking each other's variables for their own.
 
-Calls in a loop attach different objects under one name, and models choose the same names. So a
-step sees its own run's values, and waits for any other step that changes what it uses.
+Calls in a loop attach different objects under one name, and models choose the same names. Such a
+step is stopped. Nothing is ever rebound, since the user may be working with it.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import contextlib
 import threading
 import time
 import weakref
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._analysis.names import LONGEST_CODE
@@ -18,20 +18,26 @@ from .._core.concurrency import process_lock
 from .._core.errors import UsageError
 from .._core.messages import ToolCall
 from .._core.risk import effects_of
-from .._core.tools import Outcome
+from .._core.tools import Outcome, failure
 from .._permissions.policy import current_path_context
 from .._permissions.rules import Attempt
 from .._tools.python import CodeOutcome
 from .._workspace import ownership
 from .._workspace.changes import some
+from .._workspace.introspection import reached
 from .._workspace.undo.checkpointer import SCALARS, UNSET
-from .._workspace.undo.reach import imported_names, words
+from .._workspace.undo.reach import imported_names, parsed
 
 if TYPE_CHECKING:
     from .gate import Gate
 
 _LONGEST_WAIT = 5.0  # seconds since the other step began; it could be waiting for this one
 _TICK = 0.005
+_ADVICE = "Their work may be mixed. Give each call its own workspace=, or use parallel()."
+_TAKEN = (
+    "Nothing was run: another agent in this workspace has assigned {} since you did. Compute yours "
+    "again, in the step that uses it."
+)
 
 
 class _RunningStep(NamedTuple):
@@ -43,7 +49,7 @@ class _RunningStep(NamedTuple):
 
 
 _lock = process_lock()
-_runs: weakref.WeakSet[RunVariables] = weakref.WeakSet()  # those that have not ended
+_runs: weakref.WeakSet[RunVariables] = weakref.WeakSet()
 _steps: list[_RunningStep] = []
 
 
@@ -52,102 +58,93 @@ class RunVariables:
 
     def __init__(self, workspace: dict[str, Any], attached: Iterable[str]) -> None:
         self._workspace = workspace
+        # Kept until the run first pauses. After that, the user may mean to replace them.
         self.attached = {name: workspace[name] for name in attached if name in workspace}
-        self._assigned: dict[str, Any] = {}  # by its code, to names that are not the user's
-        self._taken: dict[str, int] = {}  # the id of what another run put there since
+        self.replaced: set[str] = set()  # attached names that a later call used for another object
+        self._assigned: set[str] = set()  # by its code, among the agent's variables
+        self._taken: set[str] = set()  # those that another run has assigned since
         with _lock:
+            for run in self._others():
+                known = run.attached
+                run.replaced |= {n for n, x in self.attached.items() if known.get(n, x) is not x}
             _runs.add(self)
-        for name in self.attached:
-            self._tell_others(name)
 
-    def close(self) -> None:
-        """Let go of the objects, once the run has ended."""
-        with _lock:
-            _runs.discard(self)
-        self.attached, self._assigned = {}, {}
+    def pause(self) -> None:
+        """Let go of the attached objects, whenever the run stops."""
+        self.attached = {}
 
     def run_step(self, gate: Gate, call: ToolCall) -> Outcome:
-        """Run code with the run's own values. Those of the others come back afterwards."""
+        """Run code, unless it would read what another run has put in place of this one's."""
         code = str(call.arguments.get("code", ""))
-        with _after_other_steps(gate, code, self._taken):
-            own = self._displaced(code)
-            if gate.is_background and (lost := [name for name in own if name in self.attached]):
-                # Putting it back, even for a moment, would change it under the user's own code.
+        if len(code) > LONGEST_CODE:  # the gate refuses it
+            return gate.run(call)
+        with _after_other_steps(gate, code):
+            if lost := self._read_by(code, self.replaced):
                 raise UsageError(
                     f"A later call has attached another object as {some(lost)}, so this run cannot "
                     "use its own. Make each call inside a function, or give it workspace={}."
                 )
-            theirs, done = {name: self._workspace[name] for name in own}, len(gate.acts)
-            for name, obj in own.items():
-                ownership.rebind(self._workspace, name, obj)
-            try:
-                outcome = gate.run(call)
-                self._note_assigned(_assigned_by(outcome, gate.acts[done:], self._workspace))
-                return outcome
-            finally:
-                for name, obj in theirs.items():
-                    if name in self._taken and self._workspace.get(name, UNSET) is own[name]:
-                        ownership.rebind(self._workspace, name, obj)
+            if taken := self._taken_from(gate, call, code):
+                gate.question = gate.answer = None
+                gate.caveat = f"Another run assigned {some(taken)} meanwhile. {_ADVICE}"
+                return failure("stopped", _TAKEN.format(some(taken)))
+            done = len(gate.acts)
+            outcome = gate.run(call)
+            self._note_assigned(_assigned_by(outcome, gate.acts[done:], self._workspace))
+            return outcome
 
-    def _displaced(self, code: str) -> dict[str, Any]:
-        """Return the run's values for the names in this code that now hold another run's."""
-        own = self.attached | self._assigned
-        names = self._taken.keys() & own.keys() & set(words(code)) if self._taken else ()
-        # Otherwise the user has assigned it since.
-        return {n: own[n] for n in names if id(self._workspace.get(n, UNSET)) == self._taken[n]}
+    def _read_by(self, code: str, names: set[str]) -> list[str]:
+        """List those of these variables that the code or its functions read."""
+        read = reached(parsed(code).read, self._workspace) if names else ()
+        return [name for name in read if name in names]
 
-    def _note_assigned(self, names: Collection[str]) -> None:
-        """Note what a step has bound or deleted, and tell the other runs."""
-        agents = ownership.own_variables(self._workspace, ()) if names else {}
-        for name in names:
-            was_displaced = self._taken.pop(name, None) is not None
-            if name not in self._workspace:
-                self.attached.pop(name, None)
-                self._assigned.pop(name, None)
-            elif name in self.attached:
-                self.attached[name] = self._workspace[name]
-                if was_displaced:  # otherwise it is the user's variable, which all runs share
-                    self._tell_others(name)
-            elif name in agents or name in self._assigned:
-                self._assigned[name] = self._workspace[name]
-                self._tell_others(name)
+    def _taken_from(self, gate: Gate, call: ToolCall, code: str) -> list[str]:
+        """List the names that the code reads and another run has taken, or had in a recording."""
+        taken, cursor = self._read_by(code, self._taken), gate.replay_context.cursor
+        if cursor and cursor.replayed:
+            taken = (cursor.recall("taken", call) or {}).get("names", [])
+        elif cursor and taken:
+            cursor.remember("taken", call, {"names": taken})
+        self._taken.difference_update(taken)  # the model is told once, and may read on
+        return taken
 
-    def _tell_others(self, name: str) -> None:
-        """Note in the other runs that this one has bound a name that they also have."""
-        with _lock:
-            others = [run for run in _runs if run._workspace is self._workspace and run is not self]
-        obj = self._workspace.get(name, UNSET)
-        for run in others:
-            values = run.attached if name in self.attached else run._assigned
-            if values.get(name, obj) is not obj:
-                run._taken[name] = id(obj)
+    def _note_assigned(self, names: set[str]) -> None:
+        """Note what a step has bound, and mark it as taken in the runs that had bound it before."""
+        if names:
+            self.attached = {n: obj for n, obj in self.attached.items() if n not in names}
+            names &= ownership.own_variables(self._workspace, ()).keys() | self._assigned
+            with _lock:
+                self._assigned |= names
+                self._taken -= names
+                for run in self._others():
+                    run._taken |= names & run._assigned
+
+    def _others(self) -> list[RunVariables]:
+        return [run for run in _runs if run._workspace is self._workspace and run is not self]
 
 
 def _assigned_by(outcome: Outcome, acts: list[Attempt], workspace: dict[str, Any]) -> set[str]:
-    """Return the names that a step has bound or deleted."""
-    changes = outcome.step.changes if isinstance(outcome, CodeOutcome) else {}
-    names = {
-        name for kind, some_names in changes.items() if kind != "mutated" for name in some_names
-    }
+    """Return the names that a step has bound, other than by an import."""
+    if not isinstance(outcome, CodeOutcome) or not hasattr(outcome, "step"):
+        return set()
+    changes = outcome.step.changes
     # To assign the number that a name holds already is no change, but makes it the run's own.
     written = (e.name for act in acts for e in act.effects if e.category == "object_write")
-    return names | {name for name in written if type(workspace.get(name, UNSET)) in SCALARS}
+    same = (name for name in written if type(workspace.get(name, UNSET)) in SCALARS)
+    names = {*changes.get("created", ()), *changes.get("rebound", ()), *same}
+    return names - imported_names(outcome.step.code)
 
 
 @contextlib.contextmanager
-def _after_other_steps(gate: Gate, code: str, taken: Collection[str]) -> Iterator[None]:
-    """Wait until no step on another thread changes what this code uses, or the reverse.
-
-    Using a name that is `taken` changes it too. More may be taken during the wait.
-    """
-    if threading.active_count() == 1 or gate.options.sandbox or len(code) > LONGEST_CODE:
+def _after_other_steps(gate: Gate, code: str) -> Iterator[None]:
+    """Wait until no step on another thread changes what this code uses, or the reverse."""
+    if threading.active_count() == 1 or gate.options.sandbox:
         yield
         return
     used, changed = _uses(gate, code)
     with gate.meter.paused():
         while True:
             with _lock:
-                changed |= used & {(id(gate.workspace), name) for name in list(taken)}
                 step = _RunningStep(time.monotonic(), used, changed)
                 others = [one for one in _steps if one.changed & used or one.used & changed]
                 if all(step.began - one.began > _LONGEST_WAIT for one in others):
@@ -156,10 +153,7 @@ def _after_other_steps(gate: Gate, code: str, taken: Collection[str]) -> Iterato
             gate.meter.cancel.check()
             time.sleep(_TICK)
     if others:
-        gate.caveat = (
-            "Another run used the same variables at the same time, so the two may have mixed "
-            "their work. Give each call its own workspace=, or use parallel()."
-        )
+        gate.caveat = f"Another run used the same variables at the same time. {_ADVICE}"
     try:
         yield
     finally:
@@ -175,11 +169,11 @@ def _uses(gate: Gate, code: str) -> tuple[set[object], set[object]]:
     place = gate.path_context or current_path_context(gate.environment.project)
     effects = effects_of(classify(code, workspace, place))
     writes = [effect for effect in effects if effect.category == "object_write" and effect.name]
-    bound = {effect.name for effect in writes} - (imported_names(code) if writes else set())
-    mentioned = set(words(code))
-    used: set[object] = {(id(workspace), name) for name in mentioned}
+    bound = {effect.name for effect in writes} - imported_names(code)
+    read = reached(parsed(code).read, workspace)
+    used: set[object] = {(id(workspace), name) for name in (*read, *bound)}
     changed: set[object] = {(id(workspace), name) for name in bound}
     if gate.policy.mode not in ("auto", "yolo"):  # a change is put back, in whichever workspace
-        used.update(id(workspace.get(name)) for name in mentioned if name in workspace)
+        used.update(id(workspace.get(name)) for name in read if name in workspace)
         changed.update(id(workspace.get(effect.name)) for effect in writes if effect.in_place)
     return used, changed

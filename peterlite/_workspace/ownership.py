@@ -84,14 +84,6 @@ def record_digests(workspace: dict[str, Any], value: object, restored: Iterable[
         table[name] = entry._replace(is_handed_back=entry.is_handed_back or id(obj) in given)
 
 
-def rebind(workspace: dict[str, Any], name: str, obj: object) -> None:
-    """Bind a name outside any step. If it was the agent's, it stays so."""
-    entry = _table(workspace).get(name)
-    if entry and entry.address == id(workspace.get(name)):
-        _table(workspace)[name] = entry._replace(address=id(obj), digest=None, may_alias=True)
-    workspace[name] = obj
-
-
 def give_to_user(workspace: dict[str, Any], names: Iterable[str]) -> None:
     """Make these variables the user's."""
     for name in names:

@@ -13,9 +13,11 @@ import pytest
 from support import act, py, python, results, unreachable
 
 from peterlite import (
+    BlockedError,
     BudgetError,
     ContextBlock,
     FakeModel,
+    PeterWarning,
     Provider,
     UsageError,
     cassette,
@@ -197,22 +199,27 @@ def test_awaiting_takes_none_of_the_loops_threads():
     assert asyncio.run(main()) == "True"
 
 
+def summing(rows, on_request=lambda: None):
+    """Make a model that sums in one step and hands back in the next, and heeds a refusal."""
+    compute, hand_back = f"total = sum({rows})", "peter.result(total)"
+
+    def reply(request):
+        if len(request.messages) < 5:
+            on_request()
+            return py([compute, hand_back][len(request.messages) // 2])
+        return py(f"{compute}\n{hand_back}") if request.messages[-1].is_error else "Done."
+
+    return FakeModel(reply)
+
+
+@pytest.mark.filterwarnings("ignore:Another run assigned total")
 @pytest.mark.parametrize("mode", ["manual", "auto"])
-def test_runs_in_one_workspace_keep_their_own_variables(mode):
-    workspace, together = {"sales": [[1, 2], [10, 20], [100, 200]]}, threading.Barrier(3)
-
-    def start(number):
-        steps = [py(f"total = sum(sales[{number}])"), py("peter.result(total)"), "Done."]
-
-        def reply(request):
-            together.wait(30)
-            return steps[len(request.messages) // 2]
-
-        options = {"workspace": workspace, "mode": mode, "background": True}
-        return peter("Sum up.", model=FakeModel(reply), **options)
-
+def test_runs_in_one_workspace_do_not_return_each_others_variables(mode):
+    together = threading.Barrier(3, timeout=30)
+    options = {"workspace": {}, "mode": mode, "background": True}
     for _ in range(10):
-        sessions = [start(number) for number in range(3)]
+        models = [summing([n, 2 * n], together.wait) for n in (1, 10, 100)]
+        sessions = [peter("Sum up.", model=model, **options) for model in models]
         assert [s.wait().value for s in sessions] == [3, 30, 300]
 
 
@@ -226,13 +233,26 @@ def test_a_run_does_not_take_back_a_variable_that_the_user_has_assigned():
     assert s.wait().value == workspace["limit"] == 7
 
 
-def test_a_paused_run_goes_on_with_its_own_variable_and_leaves_the_others():
+def test_a_paused_run_is_told_that_another_has_assigned_its_variable():
+    for replay in ("record", "replay"):
+        workspace = {}
+        with cassette("c.jsonl", replay=replay):
+            first = peter("Sum up.", model=summing([1, 2]), workspace=workspace, run=False)
+            first.step()
+            act("total = 300", workspace=workspace)
+            with pytest.warns(PeterWarning, match="Another run assigned total"):
+                assert first.wait().value == 3
+
+
+def test_a_late_approval_does_not_write_another_runs_variable():
     workspace = {}
-    model = FakeModel([py("total = 3"), py("peter.result(total)"), "Done."])
-    first = peter("Go.", model=model, workspace=workspace, run=False)
-    first.step()
+    steps = [py("total = 3"), py("open('jan.txt', 'w').write(str(total))"), "Done."]
+    with pytest.raises(BlockedError) as blocked:
+        peter("Go.", model=FakeModel(steps), workspace=workspace)
     act("total = 300", workspace=workspace)
-    assert (first.wait().value, workspace["total"]) == (3, 300)
+    with pytest.warns(PeterWarning, match="Another run assigned total"):
+        blocked.value.session.approve().wait()
+    assert not os.path.exists("jan.txt") and workspace["total"] == 300
 
 
 def calls_in_a_loop(reply, **options):
@@ -247,12 +267,13 @@ def sum_of_part(request):
     return py("peter.result(sum(part))") if len(request.messages) == 1 else "Done."
 
 
-def test_deferred_calls_in_a_loop_each_get_their_own_object():
+def test_deferred_calls_in_a_loop_do_not_compute_on_the_last_object():
     right = {"a": 3, "b": 30, "c": 300}
     assert parallel(calls_in_a_loop(sum_of_part, run=False)).value == right
     sessions = calls_in_a_loop(sum_of_part, run=False)
-    assert {shop: s.wait().value for shop, s in sessions.items()} == right
-    assert sessions["a"].workspace["part"] == [100, 200]
+    with pytest.raises(UsageError, match="attached another object as part"):
+        sessions["a"].wait()
+    assert sessions["c"].wait().value == 300
 
 
 def test_a_background_run_whose_object_was_replaced_says_so():

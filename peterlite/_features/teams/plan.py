@@ -448,6 +448,7 @@ def parallel(
     turns = _unstarted(sessions)
     require_literal_prompt(*(key for key in sessions if isinstance(key, str)))
     users = Counter(id(turn.conversation.workspace) for turn in turns)
+    reused = {name for turn in turns for name in turn.variables.replaced}
     first, options = turns[0], [turn.options for turn in turns]
     limits = [each.sandbox.memory_mb for each in options if each.sandbox]
     given = {
@@ -481,7 +482,7 @@ def parallel(
         for position, (key, session) in enumerate(sessions.items()):
             is_shared = users[id(session.workspace)] > 1
             Internals(session).conversation.agent = label_of(key, position)
-            turn = _as_member(session, team, backends[position], is_shared)
+            turn = _as_member(session, team, backends[position], is_shared, reused)
             turn.join_team(team, labels[position], backends[position])
             team.checkpoint.members.append(turn.checkpoint)
             children.append(TeamChild(key, labels[position], session, turn))
@@ -513,17 +514,22 @@ def _unstarted(sessions: Any) -> list[Turn]:
     return turns
 
 
-def _as_member(session: Session, team: Team, backend: Any, is_shared: bool) -> Member:
-    """Make a session's turn again, as a member of the team."""
+def _as_member(
+    session: Session, team: Team, backend: Any, is_shared: bool, reused: set[str]
+) -> Member:
+    """Make a session's turn again, as a member of the team.
+
+    Under the `reused` names, as for a loop's variable, it gets the object that it attached.
+    """
     old = Internals(session).turn
     assert old
+    own = {name: obj for name, obj in old.variables.attached.items() if name in reused}
     old.is_over = True
     turn = Internals(session).turn = member_class(backend)(old.conversation, old.toolbox, team)
     turn.policy = old.policy
     turn.early = old.early + turn.early
     turn.session_id = session.id
     if is_shared or is_remote(backend):  # what it makes reaches its workspace at the end
-        turn.overlay, turn.export = Overlay(turn.workspace, old.variables.attached), None
+        turn.overlay, turn.export = Overlay(turn.workspace, own), None
         turn.workspace = turn.overlay.namespace
-    old.variables.close()
     return turn
