@@ -49,7 +49,7 @@ class _RunningStep(NamedTuple):
 
 
 _lock = process_lock()
-_runs: weakref.WeakSet[RunVariables] = weakref.WeakSet()
+_runs: weakref.WeakSet[RunVariables] = weakref.WeakSet()  # unfinished, with variables
 _steps: list[_RunningStep] = []
 
 
@@ -63,15 +63,19 @@ class RunVariables:
         self.replaced: set[str] = set()  # attached names that a later call used for another object
         self._assigned: set[str] = set()  # by its code, among the agent's variables
         self._taken: set[str] = set()  # those that another run has assigned since
-        with _lock:
-            for run in self._others():
-                known = run.attached
-                run.replaced |= {n for n, x in self.attached.items() if known.get(n, x) is not x}
-            _runs.add(self)
+        if self.attached:
+            with _lock:
+                for run in self._others():
+                    shared = self.attached.keys() & run.attached.keys()
+                    run.replaced |= {n for n in shared if run.attached[n] is not self.attached[n]}
+                _runs.add(self)
 
-    def pause(self) -> None:
-        """Let go of the attached objects, whenever the run stops."""
-        self.attached = {}
+    def stop(self, *, final: bool) -> None:
+        """Let go of the attached objects, when the run pauses or ends."""
+        with _lock:
+            self.attached = {}
+            if final:
+                _runs.discard(self)
 
     def run_step(self, gate: Gate, call: ToolCall) -> Outcome:
         """Run code, unless it would read what another run has put in place of this one's."""
@@ -110,14 +114,16 @@ class RunVariables:
 
     def _note_assigned(self, names: set[str]) -> None:
         """Note what a step has bound, and mark it as taken in the runs that had bound it before."""
-        if names:
+        if not names:
+            return
+        own = names & (ownership.own_variables(self._workspace, ()).keys() | self._assigned)
+        with _lock:
             self.attached = {n: obj for n, obj in self.attached.items() if n not in names}
-            names &= ownership.own_variables(self._workspace, ()).keys() | self._assigned
-            with _lock:
-                self._assigned |= names
-                self._taken -= names
-                for run in self._others():
-                    run._taken |= names & run._assigned
+            self._assigned |= own
+            self._taken -= own
+            for run in self._others():
+                run._taken |= own & run._assigned
+            _runs.add(self)
 
     def _others(self) -> list[RunVariables]:
         return [run for run in _runs if run._workspace is self._workspace and run is not self]

@@ -114,7 +114,7 @@ class Turn(Gate):
     def close_run(self, *, final: bool) -> None:
         """Close the checkpoint and stop the clock, once the run has stopped in any way."""
         super().close_run(final=final)
-        self.variables.pause()
+        self.variables.stop(final=final)
         self.record.checkpoint, self.record.cursor = self.checkpoint, self.replay_context.cursor
         if final and not self.parent and self.replay_context.steps:
             self.conversation.note_variables()
