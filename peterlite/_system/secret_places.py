@@ -91,12 +91,15 @@ def _in_tables(text: str, lower: str) -> Iterator[SecretSpan]:
 
 def _may_be_row(line: str, earlier: str, delimiter: str | None) -> bool:
     """Tell whether a line that could be a header is as likely a row, such as a ticket's."""
+    has_number = bool(re.search(r"\d", line))
+    if not has_number and re.search(r"(?i)\b(?:user(?:_?name)?|login)[ ,;\t|]+pass", line):
+        return False
     two_above, above = ["", "", *earlier.replace("\r", "").splitlines()][-2:]
     if delimiter is None:  # pandas indents its header, and not its rows
         return len(above) == len(line) and not line.startswith(" ")
     if above.count(delimiter) != line.count(delimiter):
         return False
-    return two_above.count(delimiter) == line.count(delimiter) or bool(re.search(r"\d", line))
+    return two_above.count(delimiter) == line.count(delimiter) or has_number
 
 
 def _continues_table(text: str, start: int, line: str, delimiter: str | None) -> bool:

@@ -1210,8 +1210,9 @@ def test_a_row_about_passwords_is_no_header(subject, delimiter):
     assert redact(text := "\n".join(map(delimiter.join, rows))) == text
 
 
-def test_a_second_table_of_the_same_width_keeps_its_passwords():
-    assert PASSWORD not in redact(f"shop,city\nnorth,Oslo\nuser,password\nann,{PASSWORD}\n")
+@pytest.mark.parametrize(("heading", "value"), [("site", PASSWORD), ("user", "swordfish")])
+def test_a_second_table_of_the_same_width_keeps_its_passwords(heading, value):
+    assert value not in redact(f"shop,city\nnorth,Oslo\n{heading},password\nann,{value}\n")
 
 
 @pytest.mark.parametrize(
