@@ -311,18 +311,13 @@ def _was_absent(path: str) -> bool:
 def _corrected(pattern: str, project: str) -> str:
     """Return the pattern with its first name that does not exist replaced by a like one, if any."""
     folder, part = _first_missing(pattern, project)
-    if not part or part[0] == ".":  # .env and .venv are alike by chance
+    # Short names are alike by chance, and so are .env and .venv.
+    if len(part) <= 3 or part[0] == ".":
         return pattern
     suffix = os.path.splitext(part)[1]
     near = _nearly(part, [one for one in listing(folder) if os.path.splitext(one)[1] == suffix])
-    if not (near and _is_one_letter_off(part, near)):
-        return pattern
-    return f"/{pattern}/".replace(f"/{part}/", f"/{near}/", 1)[1:-1]
-
-
-def _is_one_letter_off(name: str, near: str) -> bool:
-    """Tell whether two names differ in one letter. Short ones do so by chance, and do not count."""
-    return len(name) > 3 and bool(nearest(name, [near], cutoff=1 - 2.1 / len(name + near)))
+    near = near and nearest(part, [near], cutoff=1 - 2.1 / len(part + near))  # one letter differs
+    return f"/{pattern}/".replace(f"/{part}/", f"/{near}/", 1)[1:-1] if near else pattern
 
 
 def _first_missing(pattern: str, project: str) -> tuple[str, str]:

@@ -63,10 +63,10 @@ def test_a_rule_that_would_protect_nothing_stops_the_run(rule, spelling):
     [
         ("deploy", r"python\(sh:deploy\)"),
         ("python(fn:os.remov)", "Did you mean os.remove"),
-        ("python(var:saless)", "Did you mean sales"),
         ("write(sales)", r"python\(var:sales\)"),
         ("write(data/raw/a.tsv)", "Did you mean a.csv"),
         ("write(dat/**)", "Did you mean data"),
+        ("python(var:saless)", "Did you mean sales"),
         ("python(fn:rm)", r"python\(sh:rm\)"),
         ("python(sh:push)", "Did you mean git push"),
     ],
