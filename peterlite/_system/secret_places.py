@@ -76,9 +76,11 @@ def _in_tables(text: str, lower: str) -> Iterator[SecretSpan]:
         if _continues_table(text, start, header, delimiter):
             continue
         if delimiter:
-            cells = _delimited(text, header, end + 1, delimiter)
+            cells = list(_delimited(text, header, end + 1, delimiter))
         else:
-            cells = _aligned(text, header, end + 1, is_first=start == 0)
+            cells = list(_aligned(text, header, end + 1, is_first=start == 0))
+        if not cells:
+            continue
         may_be_row = _may_be_row(header, text[max(start - _LOOKED_BACK, 0) : start], delimiter)
         for cell in cells:
             position, value = max(position, cell.end), text[cell.start : cell.end]

@@ -1166,6 +1166,7 @@ def test_a_secret_that_ends_a_string_takes_nothing_after_it(show, item):
     hidden = redact(show([item, *rest]))
     assert all(one in hidden for one in rest)
     assert "swordfish" not in redact(repr([item, *rest]))
+    assert "swordfish" not in redact(json.dumps([item, *rest]))
 
 
 def test_an_azure_account_key():
