@@ -131,7 +131,7 @@ class RunVariables:
 
 def _assigned_by(outcome: Outcome, acts: list[Attempt], workspace: dict[str, Any]) -> set[str]:
     """Return the names that a step has bound, other than by an import."""
-    if not isinstance(outcome, CodeOutcome) or not hasattr(outcome, "step"):
+    if not isinstance(outcome, CodeOutcome):
         return set()
     changes = outcome.step.changes
     # To assign the number that a name holds already is no change, but makes it the run's own.

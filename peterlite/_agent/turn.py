@@ -206,27 +206,28 @@ class Turn(Gate):
             self.record.value = self.value
         self.replay_context.results.append(outcome.evidence)
         self._note_repeat(call, outcome, time.monotonic() - began)
-        if outcome.is_error and (self._value_is_new or self._discredits_value(outcome)):
-            self._drop_value()
-            self.record.has_dropped_value = hasattr(outcome, "step")  # a refusal is no surprise
-            outcome.text += f"\n{wording.RESULT_DROPPED}"
-        elif self._value_is_new and self._follows_a_failure():
-            self._drop_value()
-            outcome.text += f"\n{wording.RESULT_UNFOUNDED}"
-        elif self._value_is_new and self.record.reply and self.record.reply.stop == "length":
-            self._drop_value()
-            outcome.text += f"\n{wording.RESULT_CUT_OFF}"
-        self._value_is_new = False
-        self._last_code_failed = outcome.is_error and hasattr(outcome, "step")
+        has_code_failed = outcome.is_error and hasattr(outcome, "step")
+        if why := self._why_value_is_dropped(outcome):
+            self.value, self.record.value = _NOTHING, None
+            # After a refusal, the lack of a value is no surprise.
+            self.record.has_dropped_value = has_code_failed or not outcome.is_error
+            outcome.text += f"\n{why}"
+        self._value_is_new, self._last_code_failed = False, has_code_failed
         result = outcome.as_result(call)
         if outcome.raises:
             self.store(result)
             raise outcome.raises
         return result
 
-    def _drop_value(self) -> None:
-        self.value, self.record.value = _NOTHING, None
-        self.record.has_dropped_value = True
+    def _why_value_is_dropped(self, outcome: Outcome) -> str:
+        """Return what to tell the model if the result cannot stand after this call, or ""."""
+        if outcome.is_error and (self._value_is_new or self._discredits_value(outcome)):
+            return wording.RESULT_DROPPED
+        if self._value_is_new and self._follows_a_failure():
+            return wording.RESULT_UNFOUNDED
+        if self._value_is_new and self.record.reply and self.record.reply.stop == "length":
+            return wording.RESULT_CUT_OFF
+        return ""
 
     def _follows_a_failure(self) -> bool:
         """Tell whether the code before this, in the same reply, failed unknown to the model."""
