@@ -55,8 +55,13 @@ class Record:
         self.cursor: CassetteCursor | None = None
 
     @property
+    def code_steps(self) -> list[CodeStep]:
+        """The pieces of code that ran, without the steers."""
+        return [step for step in self.steps if isinstance(step, CodeStep)]
+
+    @property
     def code(self) -> list[str]:
-        return [step.code for step in self.steps if isinstance(step, CodeStep) and step.code]
+        return [step.code for step in self.code_steps if step.code]
 
 
 class History:
@@ -84,7 +89,7 @@ class History:
         names: dict[str, None] = {}
         for record in self.branch():
             names.update(dict.fromkeys(record.facts.get("objects", ())))
-            for step in (step for step in record.steps if isinstance(step, CodeStep)):
+            for step in record.code_steps:
                 names.update((name, None) for listed in step.changes.values() for name in listed)
                 for name in step.changes.get("deleted", ()):
                     del names[name]

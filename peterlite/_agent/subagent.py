@@ -9,7 +9,6 @@ from typing import Any
 
 from .._core.messages import Event, Message, ToolCall
 from .._tools import gated
-from .._tools.python import CodeStep
 from .._workspace.changes import some
 from .._workspace.overlay import ANCESTORS
 from .._workspace.random_streams import SeedSource, Streams
@@ -79,7 +78,7 @@ class Subagent(Turn):
         if self.overlay is None or self.policy.mode == "plan":
             return []
         theirs = self.workspace[ANCESTORS][0]
-        steps = (step for step in self.record.steps if isinstance(step, CodeStep))
+        steps = self.record.code_steps
         changed = {name for step in steps for name in step.changes.get("mutated", ())}
         only_read = self._sources.names - self._sources.worked_on()
         return sorted(

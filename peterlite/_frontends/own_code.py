@@ -24,7 +24,6 @@ from .._features.scripts.layout import Layout
 from .._system.files import write_atomically
 from .._system.secrets import redact
 from .._system.terminal import printable
-from .._tools.python import CodeStep
 from .._workspace.execute import error_line
 from .._workspace.output import Collector
 
@@ -184,8 +183,7 @@ def _between_turns(session: Session, own: OwnCode) -> OwnCode:
         for path, text in record.facts.get("files", {}).items():
             if text:
                 found[number - 1].append(_quoted(path, text))
-        steps = (step for step in record.steps if isinstance(step, CodeStep))
-        made = {name for step in steps for name in step.changes.get("created", ())}
+        made = {name for step in record.code_steps for name in step.changes.get("created", ())}
         gone = gone - made if record.applied else gone | made
         found[number] = []
         for code in own.get(number, ()):

@@ -321,7 +321,7 @@ def link_html(url: str) -> str:
 
 
 def _code_html(record: Record) -> str:
-    steps = [step for step in record.steps if isinstance(step, CodeStep)]
+    steps = record.code_steps
     lines = []
     for step in steps:
         note = f"# {step.note}" if step.note else ""

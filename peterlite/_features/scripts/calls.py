@@ -19,7 +19,6 @@ from ..._core.messages import Event
 from ..._replay.active import mode_from_environment
 from ..._system import secrets, terminal
 from ..._system.secrets import redact_json
-from ..._tools.python import CodeStep
 from . import hashes
 from .block import escaped
 from .formats import magic_text
@@ -58,8 +57,7 @@ class Recording:
 
     @property
     def _touched(self) -> set[str]:
-        steps = (step for record in self._records for step in record.steps)
-        changes = (step.changes for step in steps if isinstance(step, CodeStep))
+        changes = (step.changes for record in self._records for step in record.code_steps)
         return {name for kinds in changes for names in kinds.values() for name in names}
 
     def take(self, call: Call) -> Session:

@@ -28,7 +28,6 @@ from ..._replay.format import CassetteEntry
 from ..._replay.send import current_cassette, send
 from ..._system import audit, patches
 from ..._system.secrets import redact
-from ..._tools.python import CodeStep
 from ..._workspace.execute import show
 from ..._workspace.figures import collecting
 from ..._workspace.output import as_on_screen, capturing
@@ -241,7 +240,7 @@ def _earlier_turns(record: Record) -> list[str]:
     turns: list[str] = []
     while record.parent:
         record = record.parent
-        output = "\n".join(step.output for step in record.steps if isinstance(step, CodeStep))
+        output = "\n".join(step.output for step in record.code_steps)
         answer = tagged("answer", [record.reply.text if record.reply else ""])
         turns.insert(0, tagged("earlier_turn", [*_turn_text(record, output), answer]))
     return turns

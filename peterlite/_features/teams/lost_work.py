@@ -84,7 +84,7 @@ def _databases_changed(turn: Member) -> list[str]:
 
 def fixed_seeds(turn: Member) -> set[int]:
     """Return the numbers, written in a child's code, with which it seeded a random generator."""
-    codes = [step.code for step in turn.code_steps]
+    codes = [step.code for step in turn.record.code_steps]
     if not any(name in code for code in codes for name in _SEEDING):
         return set()
     nodes = [node for code in codes for node in ast.walk(tree_of(code))]
@@ -109,7 +109,7 @@ def seeded_numbers(turn: Member) -> list[str]:
 
     A seed such as `random_state=42` is common and mostly harmless, so only its effect can tell.
     """
-    steps = [step for step in turn.code_steps if step.drew or _MAY_SEED.search(step.code)]
+    steps = [step for step in turn.record.code_steps if step.drew or _MAY_SEED.search(step.code)]
     if not steps:
         return []
     if turn.record.value is None:
@@ -129,7 +129,7 @@ def discarded_inputs(turn: Member) -> list[str]:
     """List the inputs that a child changed, and neither exported nor handed back."""
     if turn.export is None or not turn.overlay or turn.policy.mode == "plan":
         return []
-    given, steps, has_acted = _given(turn), turn.code_steps, _has_acted(turn)
+    given, steps, has_acted = _given(turn), turn.record.code_steps, _has_acted(turn)
     only_read = turn.copies_only_read()
     changed: dict[str, object] = {}
     for number, step in enumerate(steps):

@@ -17,7 +17,6 @@ from ..._core.concurrency import Cancelled
 from ..._core.errors import PeterError
 from ..._core.messages import Event, Message, Reply, ToolCall
 from ..._tools.basic import ASK
-from ..._tools.python import CodeStep
 from ..._workspace.inputs import Inputs
 from ..._workspace.random_streams import SeedSource, Streams
 from ..._workspace.sources import SourceWatch
@@ -80,14 +79,9 @@ class Member(Turn):
         return self.record.value is not None or self.value is None or bool(self.options.returns)
 
     @property
-    def code_steps(self) -> list[CodeStep]:
-        """The pieces of code that it has run."""
-        return [step for step in self.record.steps if isinstance(step, CodeStep)]
-
-    @property
     def has_failed_last(self) -> bool:
         """Whether the last code that it ran raised an error."""
-        return any(step.error for step in self.code_steps[-1:])
+        return any(step.error for step in self.record.code_steps[-1:])
 
     def hand_back(self, value: Any) -> None:
         """Take the value that the code gave to `peter.result`."""
@@ -154,7 +148,7 @@ class Member(Turn):
         """Return the variables that its last step had changed, and failed to change further."""
         if not (self.has_failed_last and self.export != () and self.path_context):
             return set()
-        step = self.code_steps[-1]
+        step = self.record.code_steps[-1]
         pending = changed_names(classify(step.rest, self.workspace, self.path_context))
         names = pending.intersection(chain(*step.changes.values()))
         return names if names and self.replay_context.as_recorded("unfinished", True) else set()

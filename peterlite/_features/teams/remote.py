@@ -33,7 +33,7 @@ from ..._core.tools import Outcome, Tool, failure
 from ..._permissions.approval import Allow, Deny
 from ..._system import audit
 from ..._tools import gated
-from ..._tools.python import CodeOutcome, CodeStep
+from ..._tools.python import CodeOutcome
 from ..._workspace.execute import Hidden
 from ..._workspace.introspection import HIDDEN_NAME
 from ..._workspace.output import as_host
@@ -131,7 +131,7 @@ class RemoteMember(Member):
 
     def own_variables(self, changing: Collection[str]) -> Mapping[str, OwnVariable]:
         """Return the variables that its code has created. The worker has only copies of others."""
-        steps = (step for step in self.record.steps if isinstance(step, CodeStep))
+        steps = self.record.code_steps
         return {name: OwnVariable(0) for step in steps for name in step.changes.get("created", ())}
 
     def copies_only_read(self) -> set[str]:

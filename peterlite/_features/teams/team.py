@@ -308,12 +308,9 @@ class Team(Turn):
             _drop_locals(error)
         if isinstance(error, Cancelled) or not (error or child.has_answered):
             error = PeterError(session.reason or "It was cancelled.")
-        has_missed = any(step.missed_result for step in turn.code_steps)
-        child.has_given_up = turn.has_failed_last
-        child.has_result, child.has_tried_result = (
-            turn.has_result,
-            turn.has_handed_back or has_missed,
-        )
+        has_missed = any(step.missed_result for step in turn.record.code_steps)
+        child.has_tried_result = turn.has_handed_back or has_missed
+        child.has_result, child.has_given_up = turn.has_result, turn.has_failed_last
         reply = turn.record.reply
         if child.has_answered and reply and reply.stop not in ("end", "tool_calls"):
             error = PeterError(session.reason)
