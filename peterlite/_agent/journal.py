@@ -45,7 +45,6 @@ FORMAT, VERSION = "peterlite-session", 1
 _KEPT_OPEN = 64  # beyond that, the longest idle gives up its lock until it next writes
 _READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
 
-# Part of the stored format, which has no other mark for this. Do not reword it.
 _CUT_OFF = (
     "The process ended during this call, so its outcome is unknown. It has not been run again: "
     "check what took effect."
@@ -301,7 +300,9 @@ def _apply(history: History, kind: str, fields: dict[str, Any]) -> None:
         history._record.unverified = list(fields.get("unverified", ()))
         history._record.refusals = list(map(str, fields.get("refusals", ())))
         history.mark(fields["status"], fields["reason"])
-        history._record.cut_off |= fields["reason"] == _CUT_OFF
+        # A living process answers every call before it marks its turn as aborted.
+        if fields["status"] == "aborted" and unanswered(history.context):
+            history._record.cut_off = True
     elif kind == "move":
         head, *turns = (n and history.records[n - 1] for n in (fields["head"], *fields["turns"]))
         history.move(head, turns, forward=fields["forward"])
