@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from support.teams import scripted
 
-from peterlite import Agent, FakeModel, PeterError, PeterWarning, Reply, UsageError, peter
+from peterlite import Agent, FakeModel, PeterError, PeterWarning, Reply, UsageError, parallel, peter
 
 TEXT = " ".join(f"word{n}" for n in range(600))
 
@@ -181,3 +181,48 @@ def test_a_finished_variable_is_exported_though_showing_it_failed():
     model, agents = scripted("out = [1, 2]\nprint(out.shape)"), {"a": Agent(export="out")}
     s = peter("Go.", agents=agents, model=model, workspace={}, mode="auto")
     assert s.workspace["out"] == [1, 2]
+
+
+HALF = "out = []\nfor n in (1, 2, 0, 4): out.append(1 / n)"
+
+
+@pytest.mark.parametrize("backend", ["inline", "process"])
+def test_a_half_made_variable_is_not_exported_after_a_look_at_it(backend):
+    model, agents = scripted(HALF, "print(len(out))"), {"a": Agent(export="out")}
+    with pytest.warns(PeterWarning, match="did not make out"):
+        s = peter("Go.", agents=agents, model=model, backend=backend, workspace={}, mode="auto")
+    assert "out" not in s.workspace
+
+
+@pytest.mark.parametrize(
+    ("repair", "out"),
+    [("out.append(0.25)", [1, 0.5, 0.25]), ("out = [1 / n for n in (1, 2)]", [1, 0.5])],
+)
+def test_a_half_made_variable_is_exported_once_it_is_finished(repair, out):
+    model, agents = scripted(HALF, repair, "print(out)"), {"a": Agent(export="out")}
+    s = peter("Go.", agents=agents, model=model, workspace={}, mode="auto")
+    assert s.workspace["out"] == out
+
+
+def test_a_number_that_is_computed_again_with_the_same_result_is_exported():
+    model = scripted("total = 3\ntotal = round(total, '2')", "total = 1 + 2")
+    s = peter("Go.", agents={"a": Agent(export="total")}, model=model, workspace={}, mode="auto")
+    assert s.workspace["total"] == 3
+
+
+def test_parallel_says_what_a_session_left_half_made():
+    shared = {}
+    options = {"workspace": shared, "mode": "auto", "run": False}
+    codes = {"a": HALF, "b": "done = 1"}
+    sessions = {name: peter("Go.", model=scripted(code), **options) for name, code in codes.items()}
+    with pytest.warns(PeterWarning, match="a did not make n, out"):
+        parallel(sessions)
+    assert shared["done"] == 1 and "out" not in shared
+
+
+def test_parallel_says_nothing_of_an_attempt_that_was_replaced():
+    shared = {}
+    options = {"workspace": shared, "mode": "auto", "run": False}
+    models = {"a": scripted(HALF, "shares = [1, 0.5]"), "b": scripted("done = 1")}
+    parallel({name: peter("Go.", model=model, **options) for name, model in models.items()})
+    assert shared["shares"] == [1, 0.5]

@@ -21,6 +21,7 @@ from ..._workspace.inputs import Inputs
 from ..._workspace.random_streams import SeedSource, Streams
 from ..._workspace.sources import SourceWatch
 from ..._workspace.undo import Checkpoint
+from ..._workspace.undo.reach import parsed
 
 if TYPE_CHECKING:
     from .team import Team, ThreadPool
@@ -40,7 +41,7 @@ class Member(Turn):
     lost: PeterError | None = None  # why it cannot run, or has no worker any more
     streams: Streams | None = None  # in a team, its own random numbers
     has_handed_back = False  # even if the step then failed
-    _half_made: Collection[str] = ()
+    half_made: Collection[str] = ()  # variables, which it does not export
     _origin: SeedSource
     _sources: SourceWatch | None = None
     _pool: ThreadPool | None = None  # set if its code runs on the calling thread
@@ -71,7 +72,7 @@ class Member(Turn):
         if self.lost:
             raise self.lost
         yield from super().steps()
-        self._half_made = self._find_half_made()
+        self.half_made = self._find_half_made()
 
     @property
     def has_result(self) -> bool:
@@ -140,18 +141,26 @@ class Member(Turn):
     def exports(self) -> dict[str, Any]:
         """Return the variables that go to the parent."""
         own = self.overlay.own() if self.overlay and self.export != () else {}
-        for name in self._half_made:
+        for name in self.half_made:
             own.pop(name, None)
         return own if self.export is None else {n: own[n] for n in self.export if n in own}
 
-    def _find_half_made(self) -> set[str]:
-        """Return the variables that its last step had changed, and failed to change further."""
-        if not (self.has_failed_last and self.export != () and self.path_context):
-            return set()
-        step = self.record.code_steps[-1]
-        pending = changed_names(classify(step.rest, self.workspace, self.path_context))
-        names = pending.intersection(chain(*step.changes.values()))
-        return names if names and self.replay_context.as_recorded("unfinished", True) else set()
+    def _find_half_made(self) -> list[str]:
+        """List the variables that a step failed to finish, and no later one has worked on."""
+        if self.export == () or not self.path_context:
+            return []
+        names: set[str] = set()
+        # Where all variables are exported, those of an abandoned attempt are only leftovers.
+        for step in self.record.code_steps[0 if self.export else -1 :]:
+            changed = set(chain(*step.changes.values()))
+            names -= changed
+            if step.error:
+                pending = changed_names(classify(step.rest, self.workspace, self.path_context))
+                names |= changed & pending
+            elif names:  # to assign the same number again is no change
+                names -= parsed(step.code).bound
+        is_due = names and self.replay_context.as_recorded("unfinished", True)
+        return sorted(names) if is_due else []
 
     def release(self, kept: dict[str, Any]) -> None:
         """Free memory, keeping only the transcript, the value and these variables."""

@@ -338,7 +338,8 @@ class Team(Turn):
         child.seeded_numbers = lost_work.seeded_numbers(turn)
         if not error and turn.policy.mode != "plan":
             child.exports, child.discarded = turn.exports(), lost_work.discarded_inputs(turn)
-            if missing := [n for n in turn.export or () if n not in child.exports]:
+            due = turn.half_made if turn.export is None else turn.export
+            if missing := [n for n in due if n not in child.exports]:
                 self._remarks[f"{name} did not make {', '.join(missing)} to export."] = None
         if self.is_fan_out and turn.options.sandbox:
             from ..sandbox.tool import end_worker
