@@ -1,7 +1,7 @@
 """Report what running code is about to do to files, processes and the network.
 
-The audit hook is added on first use and, like every audit hook, stays. It acts only in a context
-that has an observer, so the host's own threads are unaffected. `patches.py` covers what it misses.
+The audit hook is added on first use and, like every audit hook, stays. It can refuse only in a
+context that has an observer, which the host's threads lack. `patches.py` covers what it misses.
 """
 
 from __future__ import annotations
@@ -53,6 +53,7 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 # How Windows runs a shell command. Only one without cmd.exe's own syntax may be read alone.
 _IN_CMD = re.escape(os.environ.get("COMSPEC", "cmd.exe")) + r' /c "([^&|<>^%!\n]*)"'
 _observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+host_listeners: set[Callable[[str], None]] = set()  # told of each path that the host will change
 
 
 def add_hook(before_import: Callable[..., tuple[()]]) -> None:
@@ -97,7 +98,7 @@ def resolved(path: Any, folder: int | None = None, *, follow: bool = True) -> st
 
 
 def _hook(event: str, details: tuple[Any, ...]) -> None:
-    if event in _EVENTS and (observer := _observer.get()):
+    if event in _EVENTS and (observer := _observer.get(_host_observer(event))):
         with unobserved():
             try:
                 actions = list(_EVENTS[event](*details))
@@ -105,6 +106,15 @@ def _hook(event: str, details: tuple[Any, ...]) -> None:
                 return
             for kind, target in actions:
                 observer(kind, target)
+
+
+def _host_observer(event: str) -> Observer | None:
+    return _tell_host_listeners if host_listeners and event in ("open", "os.rename") else None
+
+
+def _tell_host_listeners(kind: str, path: str) -> None:
+    for listener in list(host_listeners) if kind == "write" else ():
+        listener(path)
 
 
 def _opened_as(descriptor: int) -> str:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from ..._core.errors import ConfigError
 from ..._core.risk import Risk, effects_of
 from ..._system import settings
-from ..._system.audit import CHANGES, NATIVE
+from ..._system.audit import CHANGES, NATIVE, host_listeners
 from ..changes import Changes
 from ..connections import would_lose_result
 from ..introspection import PUBLIC_ONLY, library_of
@@ -129,6 +129,7 @@ class Checkpoint:
                 if not self._open:
                     _stepping.pop(self, None)
                     if self._file_part:
+                        host_listeners.discard(self._file_part.note_host_write)
                         self._file_part.record_final_states(after_step=True)
                 if self._file_part:
                     for ancestor in ancestors:
@@ -219,6 +220,7 @@ class Checkpoint:
             for step in self._open:
                 step.note_files()
                 step.written.add(path)
+                host_listeners.add(self._files.note_host_write)
             self._files.before(path, tree=tree)
 
     def unsaved_file(self, path: str, *, tree: bool = False) -> tuple[str, str] | None:

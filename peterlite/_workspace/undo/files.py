@@ -288,7 +288,7 @@ class Files:
         self._began = time.time_ns() - _COARSEST_TICK
         self.entries: dict[str, list[PathState]] = {}  # path: before, after
         self.touched: set[str] = set()  # their after is not known yet
-        self.disturbed: set[str] = set()  # changed by someone else between the turn's steps
+        self.disturbed: set[str] = set()  # changed by someone else too, during the turn
         self.unattributed: set[str] = set()  # changed during a step, with nothing to tie them to it
         self._held_open: set[str] = set()  # these can be written to unannounced
         self._was_closed: set[str] = set()  # when the turn first touched them
@@ -353,6 +353,11 @@ class Files:
         elif before.type != "other" and not self._is_ignored(path):
             self.unattributed.add(path)
             self.entries.setdefault(path, [before, before])[1] = glimpse(path)
+
+    def note_host_write(self, path: str) -> None:
+        """Record that the user's own code writes to `path`, if the running step has as well."""
+        if path in self.touched:
+            self.disturbed.add(path)
 
     def forget(self, paths: Iterable[str]) -> None:
         """Take these paths out of the turn."""

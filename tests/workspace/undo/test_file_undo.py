@@ -7,14 +7,16 @@ import shutil
 import stat
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
-from support import call, posix_only, py
+from support import act, call, posix_only, py
 from support.turns import NATIVE, READS, UNKNOWN, checkpoint, limited, outcomes, redo, undo
 
 from peterlite import ConfigError, FakeModel, peter, tool
 from peterlite._core.risk import Effect, summed
+from peterlite._system import audit
 from peterlite._workspace.undo import Checkpoint, irreversible_effects
 from peterlite._workspace.undo import scan as native
 
@@ -67,7 +69,8 @@ def did(code, *, is_native=False, folder=STORE, done=None):
         "rmtree": announced(shutil.rmtree, tree=True),
         **{name: announced(getattr(os, name)) for name in ("remove", "mkdir", "chmod")},
     }
-    with contextlib.suppress(ZeroDivisionError), done.step(code, NATIVE if is_native else UNKNOWN):
+    risk = NATIVE if is_native else UNKNOWN
+    with contextlib.suppress(ZeroDivisionError), audit.unobserved(), done.step(code, risk):
         exec(code, operations)
     done.finish()
     return done
@@ -295,7 +298,7 @@ def test_a_change_beside_a_tools_unknown_program_is_listed_and_left():
 
 def test_a_native_write_that_python_follows_up_goes_back_to_the_start():
     before, done = tree(), checkpoint({})
-    with done.step(None, NATIVE):
+    with audit.unobserved(), done.step(None, NATIVE):
         for name in ("a.txt", "new"):
             Path(name).write_text("native")
             done.before_file(os.path.abspath(name))
@@ -318,3 +321,23 @@ def test_nothing_is_written_through_a_folder_that_became_a_link(tmp_path_factory
     os.symlink(elsewhere, "data")
     assert outcomes(undo(done, force=True)) == {"data/x.csv": "conflict"}
     assert os.listdir(elsewhere) == []
+
+
+@pytest.mark.parametrize(("name", "outcome"), [("log.txt", "conflict"), ("other.txt", "restored")])
+def test_what_the_user_appends_during_a_background_step_is_kept(name, outcome):
+    Path("log.txt").write_text("old\n")
+    written, appended = threading.Event(), threading.Event()
+    code = "with open('log.txt', 'a') as log: log.write('agent\\n')\ntake_turns()"
+
+    def take_turns():
+        written.set()
+        appended.wait(30)
+
+    s = act(code, workspace={"take_turns": take_turns}, background=True)
+    assert written.wait(30)
+    with open(name, "a") as file:
+        file.write("mine\n")
+    appended.set()
+    outcomes = {item.name: item.outcome for item in s.wait().undo().items}
+    assert outcomes["log.txt"] == outcome
+    assert Path(name).read_text().endswith("mine\n")
