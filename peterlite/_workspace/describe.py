@@ -528,15 +528,20 @@ def _opened(obj: Any) -> Any:
     if isinstance(obj, io.StringIO) and not obj.closed:
         return obj.getvalue()
     if is_a(obj, "email.message", "Message"):
-        try:
-            return _email_parts(obj)
-        except (UnicodeError, LookupError):  # it is decoded already, or names an unknown charset
-            return obj.as_string()
+        return decoded_email(obj)
     if not any("__repr__" in vars(kind) for kind in type(obj).__mro__[:-1]):
         public = {name: item for name, item in attributes(obj).items() if not name.startswith("_")}
         texts = {name: x for name, x in public.items() if any(map(_is_prose, _texts_in(x)))}
         return texts or obj
     return obj
+
+
+def decoded_email(message: Any) -> dict[str, object] | str:
+    """Return an email's main headers and its body as a reader would see them."""
+    try:
+        return _email_parts(message)
+    except (UnicodeError, LookupError):  # it is decoded already, or names an unknown charset
+        return str(message.as_string())
 
 
 def _email_parts(message: Any) -> dict[str, object]:

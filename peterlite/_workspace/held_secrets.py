@@ -17,8 +17,9 @@ from datetime import date, timedelta
 from itertools import dropwhile, islice
 from pathlib import Path
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
+from .._core.errors import UsageError
 from .._core.risk import effects_of
 from .._system import audit, patches, secrets
 from .._system.places import home
@@ -48,7 +49,7 @@ _START = 4  # characters, by which the cells of a long column are sifted
 _LOGIN = re.compile(r"[\w+:]{1,40}://[^\s/:@]*:(?![A-Za-z]+@)([^\s/]{1,200})@")
 _LABEL = re.compile(r"[A-Za-z]{0,15}|[A-Za-z]*_[A-Za-z_]*|\[\w+\]")  # such as a column's name
 _LEAVES = (str, bytes, int, float, type(None), date, timedelta)
-_DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat")
+_DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".gz")
 _SQLITE = (".db", ".db3", ".sqlite", ".sqlite3")
 
 
@@ -222,6 +223,18 @@ def notice_secrets(variables: Mapping[str, Any], text: str) -> None:
     _notice_columns(list(_secrets_in(variables)), text)
 
 
+def refuse_secret_column(inputs: Any) -> None:
+    """Raise if each of a model's inputs would be a secret, cut off from the name that shows it."""
+    if not (tables.is_series(inputs) and _is_suspect(inputs.name)):
+        return
+    texts = [cell for cell in inputs.head(_SEARCHED).to_list() if isinstance(cell, str)]
+    if 2 * sum(is_secret(inputs.name, text, in_column=True) for text in texts) > len(texts):
+        raise UsageError(
+            f"The column {inputs.name!r} seems to hold secrets, and each would be sent to the "
+            "model. Nothing was sent. If you mean to send them, pass column.to_list()."
+        )
+
+
 def _notice_columns(columns: list[_SecretColumn], text: str, code: str = "") -> None:
     starts = {text[place : place + _START] for place in range(len(text) if columns else 0)}
     for name, cells, is_single in columns:
@@ -385,7 +398,7 @@ def _columns_in_file(path: str) -> list[_SecretColumn]:
     import csv
 
     def lines() -> Iterator[str]:
-        with open(path, encoding="utf-8-sig", errors="replace", newline="") as file:
+        with _open_text(path) as file:
             every = iter(lambda: file.readline(1 << 20), "")
             yield from dropwhile(lambda line: line.startswith("# ") or not line.strip(), every)
 
@@ -402,6 +415,13 @@ def _columns_in_file(path: str) -> list[_SecretColumn]:
     is_header = [sum(map(bool, row)) > 1 or always_holds_secret(row[-1]) for row in first]
     header = is_header.index(True) if any(is_header) else 0
     return _secret_columns(first[header], lambda: islice(rows(), header + 1, None))
+
+
+def _open_text(path: str) -> IO[str]:
+    import gzip
+
+    opener = gzip.open if path.lower().endswith(".gz") else open
+    return opener(path, "rt", encoding="utf-8-sig", errors="replace", newline="")
 
 
 def _within_reach_of(command: Any, folder: str) -> dict[str, str]:

@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 from collections import namedtuple
+from email.mime.text import MIMEText
 from pathlib import Path
 from typing import Literal
 
@@ -632,3 +633,33 @@ def test_the_first_releases_store_is_taken_over():
     for _ in range(2):
         assert ask(["0.9", "0.2"], model=FakeModel([])).values == [True, False]
     assert not list(Path(".peterlite/decisions").glob("*.jsonl"))
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+@pytest.mark.parametrize("name", ["password", "API Key"])
+def test_a_secret_column_is_not_sent_by_itself(library, name):
+    column = library.DataFrame({name: ["hunter", None, "Vq7-plum9"]})[name]
+    model = FakeModel(lambda _: '{"yes": 1}')
+    with pytest.raises(UsageError, match="seems to hold secrets"):
+        decide("Is it weak?", column, model=model)
+    with pytest.raises(UsageError, match="seems to hold secrets"):
+        peter("Is it weak?", column, parallel=2, model=model)
+    assert not model.requests
+    assert len(decide("Is it weak?", column.to_list(), model=model)) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [("token", ["the", "cat", "sat"]), ("key", ["A-1", "A-2"]), ("password_strength", ["weak"])],
+)
+def test_an_ordinary_column_with_such_a_name_is_sent(name, cells):
+    model = FakeModel(lambda _: '{"yes": 1}')
+    assert decide("Is it?", pd.Series(cells, name=name), model=model).values == [True] * len(cells)
+
+
+@pytest.mark.parametrize("charset", ["us-ascii", "utf-8"])  # the second is sent as base64
+def test_an_email_is_one_input_whose_body_can_be_read(charset):
+    message = MIMEText("Please refund my order.", "plain", charset)
+    model = FakeModel(lambda request: json.dumps({"yes" if "refund" in str(request) else "no": 1}))
+    assert decide("Is it a complaint?", message, model=model).value is True
+    assert decide("Is it a complaint?", [message], model=model).values == [True]

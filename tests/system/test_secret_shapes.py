@@ -1,6 +1,7 @@
 """Secrets that nobody declared are hidden by their shape and place, and other text stays whole."""
 
 import datetime
+import gzip
 import io
 import json
 import random
@@ -717,6 +718,14 @@ def test_a_table_that_only_a_program_reads(command, folder):
     else:
         Path("data/old/users.CSV").write_text(f"city;password\r\nOslo;{PASSWORD}\r\n")
     told = run_code(f"peter.sh({command!r}, cwd={folder!r})")
+    assert "Oslo" in told and PASSWORD not in told
+
+
+@pytest.mark.posix_only("these are POSIX programs")
+@pytest.mark.parametrize("command", ["zcat users.csv.gz", "gzip -dc *.gz", "zgrep O users.csv.gz"])
+def test_a_compressed_table_that_only_a_program_reads(command):
+    Path("users.csv.gz").write_bytes(gzip.compress(f"city,password\nOslo,{PASSWORD}\n".encode()))
+    told = run_code(f"peter.sh('{command} | tail -n 1')")
     assert "Oslo" in told and PASSWORD not in told
 
 

@@ -47,6 +47,8 @@ from ..._replay import format
 from ..._replay.send import fallback_cassette, send, stored_answer, stream_without_secrets
 from ..._system import audit, places, secrets, settings, terminal
 from ..._workspace import tables
+from ..._workspace.describe import decoded_email
+from ..._workspace.held_secrets import refuse_secret_column
 from ..._workspace.introspection import is_a, is_array
 from .. import progress
 
@@ -65,6 +67,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
 
 def split_inputs(inputs: Any) -> tuple[list[Any], Any] | None:
     """Return the items and their pandas index, if any; or None for a single input."""
+    refuse_secret_column(inputs)
     if tables.is_frame(inputs):
         return _rows(inputs), getattr(inputs, "index", None)
     if is_a(inputs, "pandas", "Series"):
@@ -73,8 +76,19 @@ def split_inputs(inputs: Any) -> tuple[list[Any], Any] | None:
         return inputs.to_pylist(), None
     if isinstance(inputs, set | frozenset):
         raise UsageError("inputs must have an order, so that answers line up. Pass a list.")
-    is_one = isinstance(inputs, str | bytes | Mapping | Session) or not isinstance(inputs, Iterable)
-    return None if is_one or getattr(inputs, "ndim", 1) == 0 else (list(inputs), None)
+    if isinstance(inputs, str | bytes | Mapping | Session) or _is_email(inputs):
+        return None
+    is_many = isinstance(inputs, Iterable) and getattr(inputs, "ndim", 1) != 0
+    return (list(inputs), None) if is_many else None
+
+
+def _is_email(obj: object) -> bool:
+    return is_a(obj, "email.message", "Message")
+
+
+def _has_base64_text(message: Any) -> bool:
+    texts = (part for part in message.walk() if part.get_content_maintype() == "text")
+    return any("base64" in str(part["Content-Transfer-Encoding"]).lower() for part in texts)
 
 
 def _rows(frame: Any) -> list[Any]:
@@ -102,6 +116,8 @@ def encode_input(item: Any) -> str | None:
 
 def _plain(value: Any) -> Any:
     value = value.text if isinstance(value, Session) else unboxed(value)
+    if _is_email(value) and _has_base64_text(value):
+        value = decoded_email(value)
     if is_array(value) and not value.ndim:  # such as a masked cell
         value = value.tolist()
     if isinstance(value, set | frozenset):  # its own order differs in each process

@@ -28,6 +28,7 @@ from ..._models import catalog
 from ..._permissions.policy import MODES
 from ..._system import audit, places, settings
 from ..._system.keys import CONTEXTS
+from ..._workspace.held_secrets import refuse_secret_column
 from ..._workspace.introspection import is_a
 from ..._workspace.overlay import Overlay
 from ..._workspace.tables import is_frame
@@ -234,6 +235,8 @@ class Plan:
         if self._is_fan_out and not options.parallel:
             raise UsageError("A team needs names: agents={'stats': Agent(...)}. Or add parallel=.")
         whole = objects.pop(place_of_batch(objects)) if self._is_fan_out else None
+        if options.context == "summary":
+            refuse_secret_column(whole)
         self._is_lazy = is_lazy(whole)
         self._schema_filter = self._parent.schema_filter if options.context == "schema" else None
         if self._schema_filter and isinstance(whole, Mapping):
