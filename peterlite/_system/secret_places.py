@@ -230,6 +230,9 @@ def _line_end(text: str, position: int) -> int:
 # A value that is unlike any word, number or type: a digit comes before a letter or a symbol.
 _MIXED = r"(?=[^\s\"'`,;|(]{8})(?=[\d!@#$%^&*+-]{0,40}[a-z])[\w!@#$%^&*+-]{0,80}?\d[a-z!@#$%^&*-]"
 _MIXED += r"[\w!@#$%^&*+-]{0,80}"
+# As people choose a password, and not as they name a cipher.
+_WORD_AND_NUMBER = r"(?!sha|argon|base|pbkdf)(?=\S{6})[a-z]{3,40}\d[\w!@#$%^&*+-]{0,80}"
+_WHOSE = r"(?: \([\w ]{1,20}\)| for [\w .-]{1,40}?)?"
 # Passwords in the files of Redis and Terraform, in XML properties, Markdown, SQL and sentences.
 _IN_SETTINGS = re.compile(
     r"(?:requirepass|masterauth) +\"?([^\s\"]+)"
@@ -238,7 +241,8 @@ _IN_SETTINGS = re.compile(
     r"|password(?::\*\*|\*\*:) +`?([^\s`]+)`?(?=\r*\n|\Z)"
     r"""|(?:password(?: is)?|\bsecret|secret_access_key) ["'](\w[^\s"']{0,200})["']"""
     rf"|(?:password(?: is| +\|)?|(?:api key|token|secret) is) +[`\"']?({_MIXED})"
-    r"|api key +(?=[a-z]*\d)([a-z\d]{20,200})\b"
+    rf"|(?:password{_WHOSE}(?::| is)|(?:, | and | with )password) +({_WORD_AND_NUMBER})"
+    r"|(?:api key|key is|\btoken(?: is)?) +(?!0x)(?=[a-z]*\d)(?=\d*[a-z])([a-z\d]{20,200})\b"
     r"|(?:pwd|password)%3d((?:(?!%3b)[\w%.+~-]){1,200})"  # in a quoted connection string
 )
 # A block of YAML, a section of TOML or a dict that holds several secrets, and each value in it.

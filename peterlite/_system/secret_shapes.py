@@ -9,29 +9,34 @@ from typing import NamedTuple
 
 # Every secret-like name holds one of these, so a search can start from them.
 STEM = "pass|psw|pwd|pw\\b|secret|token|key|auth|cred|cookie|sig|pat\\b"
+STEM += "|senha|contrase|kennwort|wachtwoord"
 
-_STAGE = r"(?:_(?:\d+|prod|production|dev|test|staging|live|old|new|hash|value|base|plain))*"
+_STAGE = r"(?:_(?:\d+|prod|production|dev|test|staging|live|old|new|hash|value|base|plain|v|db))*"
 _ALWAYS = re.compile(
     r"(?:pass_?(?:words?|wort|wd?|phrase|code)|(?:^|_)(?:ps?wd?)|(?<!top_)(?<!trade_)secret"
+    r"|(?:^|_)(?:senha|contrasena|kennwort|wachtwoord|mot_de_passe)"
     r"|(?:api|secret|access|private|account|signing|encryption|master|license|app|auth|client"
     r"|subscription|consumer|service|shared)_?keys?(?:_id|_data)?"
     r"|(?:api|access|refresh|auth|bearer|session|secret|private|bot|github|gitlab|slack)_?tokens?"
-    r"|(?:db|database|sql|pg|postgres|redis|mongo|smtp|mail|ftp|ssh|proxy|admin|root|user)_?(?:pass|pwd?)"
+    r"|(?:db|database|sql|pg|postgres|redis|mongo|smtp|mail|ftp|ssh|proxy|admin|root|user|my)"
+    r"_?(?:pass|pwd?)"
     rf"){_STAGE}$"
 )
 _UNLESS_A_WORD = re.compile(
     rf"(?:token|(?:^|_)(?:pass|auth|authorization|credentials?|creds|secrets)){_STAGE}$"
 )
 # As in PASSWORD_READONLY. The last word may name a fact about it, so the value decides.
-_IF_MIXED = re.compile(
-    r"(?:^|_)(?:password|passwd|api_?key|secret_key|access_token)_"
-    r"(?!(?:file|path|dir|url|name|header|env|var|variable|id|policy|type|algo|algorithm|scheme)$)"
-    r"[a-z]+$"
+_QUALIFIERS = (
+    r"(?:_[a-z]+|_\d+){0,3}_"
+    r"(?!(?:file|path|dir|ur[li]|name|header|env|var|variable|ids?|arn|by|policy|type|version|algo"
+    r"|algorithm|scheme|method|address|account|contract|mint|symbol|endpoint)$)[a-z]+$"
 )
-_IF_RANDOM = re.compile(rf"(?:^|_)(?:key|pat|sig|signature|cookie){_STAGE}$")
+_IF_MIXED = re.compile(rf"(?:^|_)(?:password|passwd|api_?key|secret|access_token){_QUALIFIERS}")
+_IF_RANDOM = re.compile(rf"(?:^|_)(?:(?:key|pat|sig|signature|cookie){_STAGE}$|token{_QUALIFIERS})")
 _NEVER = re.compile(
-    r"(?:^|_)(?:has|have|is|use|needs?|requires?|show|num|n|max|min|public|page|next|continuation"
-    r"|eos|bos|pad|unk|sep|cls|mask|stop|start|end|first|last|sort|primary|foreign|partition|cache)_"
+    r"(?:^|_)(?:has|have|is|use|needs?|requires?|show|num|n|max|min|per|public|page|next"
+    r"|continuation|eos|bos|pad|unk|sep|cls|mask|stop|start|end|first|last|sort|primary|foreign"
+    r"|partition|cache)_"
     r"(?:pass[a-z]*|secrets?|token|key)$"
 )
 _ROW_KEY = re.compile(
@@ -54,6 +59,8 @@ _WORD_OR_NUMBER = re.compile(
     r"\W*[^\W\d_]{1,15}(?:'[a-z]+)?\W*|[\d.,:%/+-]{1,11}|[\d.]+\.\d+|0x\w+|.*\s.*"
     r"|(?:[A-Za-z]{1,2}\.){2,4}|\d{1,3}-[a-z]{1,9}|[A-Z]{1,4}(?:-\d{1,8}){1,3}"  # M.D., 3-day, A-1
     r"|[\^~<>=]{1,2}\d[\d.x]{0,10}"  # a range of versions
+    r"|-?\d{1,4}\.\d+(?:e[-+]?\d+|[a-zµ%]{1,3})|\de-\d+"  # 2.5e-06, 12.3ms
+    r"|(?i:oauth[12]|saml2|ntlmv2)"  # ways to sign in
 )
 # One piece, with a letter, and with a digit or a symbol.
 _DISTINCTIVE = re.compile(r"(?=.*?[A-Za-z])(?=.*?[^A-Za-z_.-])[^\s*]{6,200}(?<!\.\.\.)(?<!…)")

@@ -63,9 +63,9 @@ _NEEDED_BY_CHILDREN = ("PATH", "HOME", "PWD", "USER", "LOGNAME", "TMPDIR", "SYST
 
 
 class _Noticed(NamedTuple):
-    """A secret's name, and the text that must surround its value if that alone is too common."""
+    """A secret, and the text that must surround it if the value alone is too common."""
 
-    name: str
+    value: str
     before: str = ""
     after: str = ""
 
@@ -74,8 +74,8 @@ _lock = process_lock()
 # These are replaced whole, so readers need no lock.
 _known: dict[str, str] = {}  # each spelling of each value: its name
 _sorted: list[str] = []
-_short: dict[str, _Noticed] = {}  # declared values too short to be known; code may hold them
-_noticed: dict[str, _Noticed] = {}  # the latest found by their place; code may hold these too
+_short: dict[_Noticed, str] = {}  # declared values too short to be known; code may hold them
+_noticed: dict[_Noticed, str] = {}  # the latest found by their place; code may hold these too
 _longest = 0
 _watched: frozenset[str] = frozenset()
 _seen: Mapping[str, str] | None = None  # the environment, as last searched
@@ -112,7 +112,7 @@ def remember(name: str, value: str, *, is_certain: bool = False) -> None:
         is_secret = is_certain or (is_password and secret_shapes.is_secret(name, value))
         if len(value) >= _SHORTEST and is_secret:
             with _lock:
-                _short = {value: _Noticed(name)} | _short
+                _short = {_Noticed(value): name} | _short
     elif value not in _known:
         with _lock:
             new = {text: name for text in _spellings(value) if text not in _known}
@@ -126,7 +126,7 @@ def remember(name: str, value: str, *, is_certain: bool = False) -> None:
 def notice(name: str, value: str) -> None:
     """Hide a value from now on, if the name under which an object holds it marks it as secret."""
     if len(value) >= _SHORTEST and secret_shapes.is_secret(name, value):
-        _notice({value: _Noticed(name)})
+        _notice({_Noticed(value): name})
 
 
 def notice_file(path: str) -> None:
@@ -160,10 +160,10 @@ def notice_cells(name: str, cells: Iterable[str], text: str) -> None:
     found = {}
     for cell in (cell for cell in cells if secret_shapes.is_secret(name, cell, in_column=True)):
         if is_distinctive(cell.removesuffix("...").removesuffix("…")):
-            found[cell] = _Noticed(name)
+            found[_Noticed(cell)] = name
         elif secret_shapes.always_holds_secret(name) and re.fullmatch(_LONG_ENOUGH, cell):
             for before, after in _surroundings(cell, text):
-                found[before + cell + after] = _Noticed(name, before, after)
+                found[_Noticed(cell, before, after)] = name
     _notice(found)
 
 
@@ -181,7 +181,7 @@ def _surroundings(value: str, text: str) -> Iterator[tuple[str, str]]:
         yield before, after
 
 
-def _notice(values: dict[str, _Noticed]) -> None:
+def _notice(values: dict[_Noticed, str]) -> None:
     global _noticed
     if values.keys() - _noticed.keys():
         with _lock:
@@ -293,7 +293,7 @@ def redact(text: str, *, after: str = "", by_place: bool = True) -> str:
     found = _undeclared(whole, by_place)
     # A password that was seen under its name may be printed alone next.
     singles = ((whole[one.start : one.end], one.name) for one in found if one.is_single)
-    _notice({value: _Noticed(name) for value, name in singles if _is_memorable(name, value)})
+    _notice({_Noticed(value): name for value, name in singles if _is_memorable(name, value)})
     spans = [(start, end, mark_for(name)) for start, end, name in _spans(whole)]
     for one in found:
         shown_as = f'"{mark_for(one.name)}"' if one.needs_quotes else mark_for(one.name)
@@ -306,7 +306,7 @@ def redact(text: str, *, after: str = "", by_place: bool = True) -> str:
 
 def _is_memorable(name: str, value: str) -> bool:
     """Tell whether to hide a value from now on. A wrong guess would damage unrelated data."""
-    if name.lower() == "token":  # or a word of a text, such as COVID-19
+    if name.lower() in ("token", "auth"):  # or a word, such as COVID-19 or OAuth2
         return len(value) >= 2 * MIN_LENGTH and is_distinctive(value)
     return is_distinctive(value.rstrip(",;")) and not _ADDRESS.fullmatch(value)
 
@@ -351,11 +351,11 @@ def mark_for(name: str) -> str:
 def _noticed_spans(text: str) -> Iterator[tuple[int, int, str]]:
     for search in _searches.get():
         search(text)
-    present = [(whole, one) for whole, one in (_noticed | _short).items() if whole in text]
+    present = [(one, name) for one, name in (_noticed | _short).items() if one.value in text]
     if present:
         text = MARK.sub(lambda found: "*" * len(found[0]), text)
-    for whole, (name, before, after) in present:
-        start = -1
+    for (value, before, after), name in present:
+        whole, start = before + value + after, -1
         while (start := text.find(whole, start + 1)) >= 0:
             end = start + len(whole)
             if before or after or _stands_alone(text, start, end):

@@ -1253,3 +1253,59 @@ def test_a_header_below_a_line_with_a_comma(above):
 def test_a_header_that_also_speaks_of_changing_the_password():
     table = "Email,Password,Change Password at Next Sign-In\nann@example.org,swordfish,yes\n"
     assert "swordfish" not in redact(table)
+
+
+@pytest.mark.parametrize(
+    ("place", "value"),
+    [
+        *(
+            (f'{name} = "§"', made_up(32, "0123456789abcdef"))
+            for name in ("API_KEY_V2", "TOKEN_GITLAB")
+        ),
+        *(
+            (f'{name} = "§"', "Wint3r-Harbor9")
+            for name in (
+                "password_sql_server",
+                "X_PASSWORD_EU_PROD",
+                "SECRET_CRM",
+                "mypass",
+                "senha",
+            )
+        ),
+        ('PASSWORD_DB = "§"', "sunshine"),
+        ("Password (prod): §", "Wint3r-Harbor9"),
+        ("Password for the warehouse: §", "Wint3r-Harbor9"),
+        ("Connect to db1 as ana, password §", "Welcome123"),
+        ("My password is § so connect", "hunter2"),
+        ("the password for the db is §", "Summer2024!"),
+        ("my FRED key is §", made_up(32, "0123456789abcdef")),
+        ("use token §.", made_up(32, "0123456789abcdef")),
+    ],
+)
+def test_a_name_with_qualifiers_or_in_a_sentence(place, value):
+    assert secrets.MARK.sub("§", shown_to_the_model(place.replace("§", value))) == place
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{'input_cost_per_token': 2.5e-06}",
+        "cost per token: 1.5e-05",
+        "Forward pass: 12.3ms",
+        "auth: OAuth2",
+        "resenha: muito-bom10",
+        "the password is sha256 hashed",
+        "Failed password for admin01 from 10.0.0.7",
+        "password_last_changed_by: admin01",
+        "secret_name: billing2024",
+        f"token_address: {made_up(44)}",
+    ],
+)
+def test_measures_and_facts_beside_such_names_stay_whole(text):
+    assert shown_to_the_model(text) == text
+
+
+def test_two_plain_passwords_on_one_short_line_are_both_hidden():
+    users = pytest.importorskip("pandas").DataFrame({"password": ["sunshine", "dragon"]})
+    told = run_code("users.password.tolist()", {"users": users})
+    assert told == "['[secret:password]', '[secret:password]']"
