@@ -39,6 +39,8 @@ _DELETING_COMMAND = re.compile(
     r"|clear-recyclebin|format-volume|-delete|/mir|/purge|/move?)(\.exe)?(?![\w-]|\.\w| *= )"
     r"|(::|\.)delete\w*\(|(%|foreach(-object)?) +delete\b"
 )
+# An argument that makes a program delete, as in `aws s3 rm` or `ssh host "rm a"`.
+_DELETING_ARGUMENT = re.compile(r"rm( .*)?|rb|rmdir|(--)?delete|remove|purge", re.DOTALL)
 _ESCAPES = re.compile(r"""[\^`]|['"] *\+ *['"]""")  # d^el, R`emove-Item and 'Remove' + '-Item'
 _SAYS = {"network": "uses the network: ", "install": "installs packages: "}
 
@@ -239,6 +241,8 @@ class Shell:
             getattr(self, "_" + traits["special"])(given)
         elif not traits and name not in _NOT_READERS:
             self.mentions(words)
+            if COMPUTED in "".join(words) and any(map(_DELETING_ARGUMENT.fullmatch, words)):
+                self.touch("delete", [COMPUTED])
 
     def starts(self, entry: TableEntry) -> None:
         """Note that the current command starts a program with this entry's level."""

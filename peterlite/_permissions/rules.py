@@ -17,12 +17,13 @@ from .._core.errors import ConfigError, choose, expect
 from .._core.extensions import Spec
 from .._core.risk import Effect
 from .._system import rule_syntax
-from .._system.globs import ANYTHING, BELOW, FOLDERS, STAR, matcher
+from .._system.globs import ANYTHING, BELOW, FOLDERS, STAR, matcher, without_braces
 from .._system.keys import RULE_ACTIONS
 from .._system.misnamed import listing, nearest, warn_once
 
 _CHANGES = ("file_write", "file_delete")
 _UNLINK = re.compile(r"os\.remove|((os|(pathlib\.)?Path)?\.)?unlink")  # names for one thing
+_MOST_COMMANDS = 256  # that one pattern's braces may stand for
 _LONG_OPTIONS = {"-f": "--force", "-r": "--recursive"}
 
 
@@ -138,9 +139,8 @@ def _names_command(pattern: str, command: str, strict: bool) -> bool:
     program = os.path.basename(path)
     unversioned = re.sub(r"^(python|pip)[\d.]+$", r"\1", program)
     commands = (command, f"{program} {rest}".strip(), f"{unversioned} {rest}".strip())
-    # It may be a list of commands. A command's words have lost their quotes.
-    listed = (one.strip(" []").removeprefix("sh:") for one in re.split("[,|]", pattern))
-    for one in filter(None, (pattern, *listed)):
+    for one in _commands_meant(pattern):
+        # A command's words have lost their quotes.
         plain = re.sub(r"[\"']", "", one).strip().removesuffix(":*").removesuffix(" *")
         # In a glob, `.*` after a space or a slash stands for hidden files.
         anything = r"\.[*+]" if plain.startswith("^") else r"(?<=\w)\.[*+]"
@@ -149,9 +149,25 @@ def _names_command(pattern: str, command: str, strict: bool) -> bool:
         for wanted in (one, plain, f"{plain} *", from_regex, by_name, f"{by_name} *"):
             if any(_fits(spelled, wanted, strict) for spelled in commands):
                 return True
-        if _has_options(plain, commands[1]):
+        if _has_options(plain, commands[1]) or _has_operands(plain, commands[1]):
             return True
     return False
+
+
+def _commands_meant(pattern: str) -> list[str]:
+    """List the commands that a pattern may stand for, as a list or a line of a usage message."""
+    listed = [one.strip(" []").removeprefix("sh:") for one in re.split("[,|]", pattern)]
+    program, has_subcommand, _ = listed[0].partition(" ")
+    if has_subcommand:  # git commit, push
+        listed += [f"{program} {one}" for one in listed[1:] if one]
+    general = re.sub(r" (\.\.\.|…|<[^<>]+>|\[[\w .-]+\])(?= |$)", "", pattern)
+    return list(filter(None, [pattern, *listed, *without_braces(general, _MOST_COMMANDS)]))
+
+
+def _has_operands(pattern: str, command: str) -> bool:
+    """Tell whether a command has a pattern's program and subcommand, and later its other words."""
+    wanted, given = pattern.lower().split(), command.lower().split()
+    return len(wanted) > 2 and wanted[:2] == given[:2] and set(wanted[2:]) <= set(given[2:])
 
 
 def _has_options(pattern: str, command: str) -> bool:
@@ -183,7 +199,7 @@ def _names_function(pattern: str, function: str, strict: bool) -> bool:
     if strict and _UNLINK.fullmatch(pattern) and _UNLINK.fullmatch(function):
         return True
     owner, _, name = pattern.rpartition(".")
-    if strict and owner and function.lower() == f".{name.lower()}":
+    if strict and owner and name != "*" and _fits(function, f".{name}", strict):
         # A method, of a class not known yet: DataFrame.to_csv or df.to_csv, but not os.remove.
         is_module = owner in sys.modules or owner.partition(".")[0] in sys.stdlib_module_names
         return owner.rpartition(".")[2][:1].isupper() or not is_module
@@ -460,7 +476,15 @@ def _check_command(rule: Rule, command: str) -> None:
     if found := re.search(r" (\|\|?|&&|>>?) |; ", command):
         advice = f"Rules see one command at a time, never {found[0].strip()}."
         raise _mistake(rule, f"{advice} Write python(sh:{command[: found.start()]}).")
-    program = command.split()[0].removesuffix("*").lower()
+    program, subcommand, *_ = [*command.lower().split(), ""]
+    if re.fullmatch(r"[!-].+|[a-z]{2,}:[a-z]\w*", program) and not program.startswith("sh:"):
+        raise _mistake(rule, "Start with a program's name and a space, as in python(sh:git push).")
+    subcommands = [
+        name.partition(".")[2] for name in table("commands") if name.startswith(f"{program}.")
+    ]
+    if (near := nearest(subcommand, subcommands, cutoff=1)) not in (None, subcommand):
+        _misspelt(rule, subcommand, near, f"Did you mean {program} {near}?")
+    program = program.removesuffix("*")
     known = {name.partition(".")[0] for name in table("commands")}
     if re.fullmatch("[a-z]{3,}", program) and program not in known and not shutil.which(program):
         whole = [
@@ -494,9 +518,22 @@ def _check_path(rule: Rule, pattern: str, project: str, variables: Collection[st
         raise _mistake(rule, f"For every file write **, and for a folder {pattern}/.")
     if pattern in variables and rule.pattern.tool != "read":
         _doubt(rule, f"For the variable write python(var:{pattern}), and for a path {pattern}/.")
+    _check_inner_path(rule, pattern, project)
     _check_missing(rule, pattern, project)
     _check_inner_folder(rule, pattern, project)
     _check_suffix(rule, pattern)
+
+
+def _check_inner_path(rule: Rule, pattern: str, project: str) -> None:
+    """Refuse a path that exists only without the words around it, or with slashes for its dots."""
+    is_dotted = re.fullmatch(r"\w+(\.\w+)+", pattern)
+    paths = re.findall(
+        r"[\w./-]*\w/\w[\w./-]*", pattern.replace(".", "/") if is_dotted else pattern
+    )
+    if len(paths) != 1 or _WILD.search(pattern):
+        return
+    if os.path.lexists(os.path.join(project, paths[0])):
+        raise _wrong_name(rule, pattern, f"There is no such path. Did you mean {paths[0]}?")
 
 
 def _check_suffix(rule: Rule, pattern: str) -> None:
@@ -577,6 +614,8 @@ def _check_function(rule: Rule, name: str, variables: Collection[str]) -> None:
     if name not in (*known, *_OUR_NAMES.split()) and name in table("commands"):
         _doubt(rule, f"For the command, write python(sh:{name}).")
         return
+    if last == "*" and re.fullmatch("DataFrame|LazyFrame|Series", owner.rpartition(".")[2]):
+        raise _mistake(rule, "Name the methods, as in fn:to_*,drop, or use python(var:NAME).")
     if "*" in last:
         return
     if owner in sys.modules and last in listed - known and name not in table("functions"):

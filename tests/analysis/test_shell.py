@@ -48,6 +48,13 @@ CASES = r"""
 3 file_delete :: python3 -c "import os; os.remove('a')"
 3 file_delete :: eval rm a
 3 process :: make test; make clean_data cleaned.csv
+4 file_delete delete_outside :: aws s3 rm $B --recursive
+4 file_delete delete_outside :: aws s3 sync . "s3://$B" --delete
+4 file_delete delete_outside :: rclone purge $D
+4 file_delete delete_outside :: ssh host "rm -rf $D"
+4 file_delete delete_outside :: git worktree remove --force $D
+3 network :: aws s3 cp a.csv $B
+3 process :: git commit -m "remove the rows of $DAY"
 3 process :: ./ls
 3 process :: sudo ls
 3 process :: PATH=. ls

@@ -355,6 +355,30 @@ def test_a_rule_about_code_works_as_people_type_it(rule, code):
     assert Path("data/raw/a.csv").read_text() == "a\n1\n"
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git commit, push",
+        "git commit|push",
+        "git {commit,push}",
+        "git push ...",
+        "git push <remote> [branch]",
+        "git push main",
+    ],
+)
+def test_a_rule_on_a_command_may_be_a_list_or_a_usage_line(command):
+    permissions(deny=f"sh({command})")
+    assert fate("peter.sh('git push nowhere main --force')", "auto") == "refused"
+    assert fate("peter.sh('echo push main')", "auto") == "runs"
+
+
+def test_a_rule_on_a_class_takes_a_pattern_for_its_methods():
+    permissions(deny="python(fn:DataFrame.to_*)")
+    workspace = {"df": pytest.importorskip("pandas").DataFrame({"a": [1]})}
+    assert fate("df.to_csv('b.csv')", "auto", workspace=workspace) == "refused"
+    assert fate("df.head()", "auto", workspace=workspace) == "runs"
+
+
 def test_an_allow_rule_takes_a_list_but_no_guess():
     permissions(allow=["Write('a b.txt', out\\**)", "write(.csv)", "write(UPPER/**)"])
     fates = [
