@@ -95,6 +95,11 @@ class History:
                     del names[name]
         return list(names)
 
+    def assigned(self) -> set[str]:
+        """Return the variables that the branch's code has made."""
+        steps = (step for record in self.branch() for step in record.code_steps)
+        return {name for step in steps for name in step.changes.get("created", ())}
+
     def begin(self, prompt: str, **facts: Any) -> Record:
         """Start a turn under the head."""
         facts.setdefault("time", round(time.time(), 3))
@@ -312,6 +317,7 @@ class Conversation(Environment):
         self.system: str | None = None  # fixed at the first prompt, so that providers' caches hit
         self.sections: dict[str, str] = {}  # those that the model has been given
         self.mentioned: set[str] = set()  # variables that the model has been told of
+        self.replaced: dict[str, Any] = {}  # attached objects whose names were put to other use
         self._left: dict[str, object] = {}  # a sample of each variable as the last turn left it
         self.notes: list[str] = []  # for the model, with the next prompt
         self.is_resumed = False  # it was loaded, and the model has yet to be told

@@ -181,6 +181,12 @@ class Gate:
 
         return GatedCall(self, call).handle()
 
+    def ask_between_runs(
+        self, get_answer: Callable[[], Allow | Deny | None]
+    ) -> Allow | Deny | None:
+        """Get an answer while none of the call's code is running."""
+        return get_answer()
+
     def own_variables(self, changing: Collection[str]) -> Mapping[str, ownership.OwnVariable]:
         """Return the variables that are the agent's. A step is about to change some."""
         return ownership.own_variables(self.workspace, changing)

@@ -327,7 +327,8 @@ class GatedCall:
             self.needs_approval_first = False
         if answer is None and checked.verdict.action == "ask":
             question = questions.before_call(gate, checked)
-            if (answer := questions.ask(gate, question)) is None:
+            answer = gate.ask_between_runs(lambda: questions.ask(gate, question))
+            if answer is None:
                 raise questions.stop_at(gate, question)
         if isinstance(answer, Deny):
             self._note_reason(answer)

@@ -6,29 +6,31 @@ step is stopped. Nothing is ever rebound, since the user may be working with it.
 
 from __future__ import annotations
 
-import contextlib
+import re
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._analysis.names import LONGEST_CODE
 from .._core.concurrency import process_lock
-from .._core.errors import UsageError
+from .._core.errors import BlockedError, UsageError
 from .._core.messages import ToolCall
 from .._core.risk import effects_of
 from .._core.tools import Outcome, failure
+from .._permissions.approval import Allow, Deny
 from .._permissions.policy import current_path_context
 from .._permissions.rules import Attempt
 from .._tools.python import CodeOutcome
 from .._workspace import ownership
 from .._workspace.changes import some
 from .._workspace.introspection import reached
-from .._workspace.undo.checkpointer import SCALARS, UNSET
+from .._workspace.undo.checkpointer import SCALARS, UNSET, same_item
 from .._workspace.undo.reach import imported_names, parsed
 
 if TYPE_CHECKING:
+    from .conversation import Conversation
     from .gate import Gate
 
 _LONGEST_WAIT = 5.0  # seconds since the other step began; it could be waiting for this one
@@ -38,14 +40,20 @@ _TAKEN = (
     "Nothing was run: another agent in this workspace has assigned {} since you did. Compute yours "
     "again, in the step that uses it."
 )
+_IN_SQL = re.compile(r"""(?i)\b(?:from|join)\s+"?(\w+)""")  # DuckDB finds a frame by its name
 
 
 class _RunningStep(NamedTuple):
     """What a step uses and changes: variables, as workspace and name, and the ids of objects."""
 
+    gate: Gate
     began: float
     used: set[object]
     changed: set[object]
+
+
+class _Taken(Exception):
+    """Code would read variables that another run has assigned. The text names them."""
 
 
 _lock = process_lock()
@@ -54,57 +62,115 @@ _steps: list[_RunningStep] = []
 
 
 class RunVariables:
-    """Knows which of a run's variables other runs have bound to something else."""
+    """Knows which of a run's variables something else has bound to another object."""
 
-    def __init__(self, workspace: dict[str, Any], attached: Iterable[str]) -> None:
-        self._workspace = workspace
-        # Kept until the run first pauses. After that, the user may mean to replace them.
+    def __init__(self, conversation: Conversation, *, is_nested: bool) -> None:
+        self._workspace = workspace = conversation.workspace
+        self._replaced = conversation.replaced
+        history = conversation.history
+        attached = () if is_nested else history._record.facts.get("objects", ())
         self.attached = {name: workspace[name] for name in attached if name in workspace}
-        self.replaced: set[str] = set()  # attached names that a later call used for another object
-        self._assigned: set[str] = set()  # by its code, among the agent's variables
+        self._assigned = set() if is_nested else history.assigned() - self.attached.keys()
         self._taken: set[str] = set()  # those that another run has assigned since
-        if self.attached:
+        self._updated: set[str] = set()  # the user's, which another run has built on
+        self._call: ToolCall | None = None  # that is running
+        if self.attached or self._assigned:
             with _lock:
+                self._forget_replaced(self.attached)
                 for run in self._others():
-                    shared = self.attached.keys() & run.attached.keys()
-                    run.replaced |= {n for n in shared if run.attached[n] is not self.attached[n]}
+                    run._note_replaced(self.attached)
                 _runs.add(self)
 
     def stop(self, *, final: bool) -> None:
-        """Let go of the attached objects, when the run pauses or ends."""
+        """Let go of the attached objects. After a pause, the user may mean to replace them."""
         with _lock:
             self.attached = {}
             if final:
                 _runs.discard(self)
 
-    def run_step(self, gate: Gate, call: ToolCall) -> Outcome:
-        """Run code, unless it would read what another run has put in place of this one's."""
-        code = str(call.arguments.get("code", ""))
-        if len(code) > LONGEST_CODE:  # the gate refuses it
-            return gate.run(call)
-        with _after_other_steps(gate, code):
-            if lost := self._read_by(code, self.replaced):
-                raise UsageError(
-                    f"A later call has attached another object as {some(lost)}, so this run cannot "
-                    "use its own. Make each call inside a function, or give it workspace={}."
-                )
-            if taken := self._taken_from(gate, call, code):
-                gate.question = gate.answer = None
-                gate.caveat = f"Another run assigned {some(taken)} meanwhile. {_ADVICE}"
-                return failure("stopped", _TAKEN.format(some(taken)))
+    def note_replaced(self) -> None:
+        """Note the attached names that hold other objects by now."""
+        with _lock:
+            self._note_replaced(self.attached)
+
+    def _note_replaced(self, names: Iterable[str]) -> None:
+        for name in _rebound(self.attached, self._workspace).intersection(names):
+            self._replaced[name] = self.attached[name]
+
+    def _forget_replaced(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._replaced.pop(name, None)
+
+    def run(self, gate: Gate, call: ToolCall) -> Outcome:
+        """Run a call, unless its code would read what has been put in place of this run's own."""
+        if call.name != "python" or len(_code(call)) > LONGEST_CODE:  # the gate refuses that
+            if gate.is_background:
+                self.note_replaced()
+            outcome = gate.run(call)
+            self._accept_rebound()  # a tool of the user's may load them anew
+            return outcome
+        try:
+            self._call = call
+            _wait_for_other_steps(gate, _code(call))
+            self._check(gate, call)
             done = len(gate.acts)
             outcome = gate.run(call)
-            self._note_assigned(_assigned_by(outcome, gate.acts[done:], self._workspace))
-            return outcome
+            self._note_assigned(_assigned_by(outcome, gate.acts[done:], self._workspace), call)
+        except _Taken as taken:
+            gate.question = gate.answer = None
+            gate.caveat = f"Another run assigned {taken} meanwhile. {_ADVICE}"
+            return failure("stopped", _TAKEN.format(taken))
+        except BlockedError:
+            self._accept_rebound()  # by the code, before it stopped
+            raise
+        finally:
+            self._call = None
+            _end_step(gate)
+        rebound = _rebound(self.attached, self._workspace) if gate.is_background else set()
+        if used := self._read_by(call, rebound):
+            gate.caveat = f"{some(used)} became another object while a step was using it."
+        return outcome
 
-    def _read_by(self, code: str, names: set[str]) -> list[str]:
-        """List those of these variables that the code or its functions read."""
-        read = reached(parsed(code).read, self._workspace) if names else ()
-        return [name for name in read if name in names]
+    def ask(self, gate: Gate, get_answer: Callable[[], Allow | Deny | None]) -> Allow | Deny | None:
+        """Let other runs go on while code that is not running waits for approval."""
+        if not (call := self._call):
+            return get_answer()
+        _end_step(gate)
+        answer = get_answer()
+        if isinstance(answer, Allow):
+            _wait_for_other_steps(gate, _code(call))
+            self._check(gate, call)
+        return answer
 
-    def _taken_from(self, gate: Gate, call: ToolCall, code: str) -> list[str]:
+    def _check(self, gate: Gate, call: ToolCall) -> None:
+        """Raise if the code reads a name that no longer holds this run's object."""
+        if gate.is_background:
+            self.note_replaced()
+        if lost := self._read_by(call, _rebound(self._replaced, self._workspace)):
+            raise UsageError(
+                f"{some(lost)} now holds another object than this session was given. Attach it "
+                "again to go on. In a loop, make each call in a function, or pass workspace={}."
+            )
+        if taken := self._taken_from(gate, call):
+            raise _Taken(some(taken))
+        if updated := self._read_by(call, self._updated):
+            gate.caveat = f"Another run changed {some(updated)} meanwhile. {_ADVICE}"
+
+    def _accept_rebound(self) -> None:
+        self._forget_attached(_rebound(self.attached, self._workspace) - self._replaced.keys())
+
+    def _forget_attached(self, names: set[str]) -> None:
+        self.attached = {name: obj for name, obj in self.attached.items() if name not in names}
+
+    def _read_by(self, call: ToolCall, names: set[str]) -> list[str]:
+        """List those of these variables that a call's code, its functions or its SQL read."""
+        return (
+            [name for name in _read(_code(call), self._workspace) if name in names] if names else []
+        )
+
+    def _taken_from(self, gate: Gate, call: ToolCall) -> list[str]:
         """List the names that the code reads and another run has taken, or had in a recording."""
-        taken, cursor = self._read_by(code, self._taken), gate.replay_context.cursor
+        taken, cursor = self._read_by(call, self._taken), gate.replay_context.cursor
         if cursor and cursor.replayed:
             taken = (cursor.recall("taken", call) or {}).get("names", [])
         elif cursor and taken:
@@ -112,21 +178,43 @@ class RunVariables:
         self._taken.difference_update(taken)  # the model is told once, and may read on
         return taken
 
-    def _note_assigned(self, names: set[str]) -> None:
-        """Note what a step has bound, and mark it as taken in the runs that had bound it before."""
+    def _note_assigned(self, names: set[str], call: ToolCall) -> None:
+        """Note what a step has bound, here and in the other runs that use those names."""
         if not names:
             return
-        own = names & (ownership.own_variables(self._workspace, ()).keys() | self._assigned)
+        # After `total += 1` or `df = df.dropna()`, to compute one's own again would do harm.
+        updated = names.intersection(parsed(_code(call)).read)
+        updated.difference_update(ownership.own_variables(self._workspace, ()) if updated else ())
         with _lock:
-            self.attached = {n: obj for n, obj in self.attached.items() if n not in names}
-            self._assigned |= own
-            self._taken -= own
+            self._forget_attached(names)
+            self._assigned |= names
+            self._taken -= names
+            self._forget_replaced(names)
             for run in self._others():
-                run._taken |= own & run._assigned
+                run._taken |= (names - updated) & run._assigned
+                run._updated |= updated & (run._assigned | run.attached.keys())
+                run._forget_attached(updated)
+                run._note_replaced(names)
             _runs.add(self)
 
     def _others(self) -> list[RunVariables]:
         return [run for run in _runs if run._workspace is self._workspace and run is not self]
+
+
+def _rebound(objects: dict[str, Any], workspace: dict[str, Any]) -> set[str]:
+    """Return the names under which the workspace has something else than these objects."""
+    return {name for name, obj in objects.items() if not same_item(obj, workspace.get(name, obj))}
+
+
+def _code(call: ToolCall) -> str:
+    return str(call.arguments.get("code", ""))
+
+
+def _read(code: str, workspace: dict[str, Any]) -> list[str]:
+    """List the variables that code reads, also through its functions and its SQL."""
+    names = parsed(code)
+    tables = (name for name in _IN_SQL.findall(code) if name not in names.bound)
+    return list(reached([*names.read, *tables], workspace))
 
 
 def _assigned_by(outcome: Outcome, acts: list[Attempt], workspace: dict[str, Any]) -> set[str]:
@@ -141,30 +229,28 @@ def _assigned_by(outcome: Outcome, acts: list[Attempt], workspace: dict[str, Any
     return names - imported_names(outcome.step.code)
 
 
-@contextlib.contextmanager
-def _after_other_steps(gate: Gate, code: str) -> Iterator[None]:
+def _wait_for_other_steps(gate: Gate, code: str) -> None:
     """Wait until no step on another thread changes what this code uses, or the reverse."""
     if threading.active_count() == 1 or gate.options.sandbox:
-        yield
         return
     used, changed = _uses(gate, code)
     with gate.meter.paused():
         while True:
             with _lock:
-                step = _RunningStep(time.monotonic(), used, changed)
+                step = _RunningStep(gate, time.monotonic(), used, changed)
                 others = [one for one in _steps if one.changed & used or one.used & changed]
                 if all(step.began - one.began > _LONGEST_WAIT for one in others):
                     _steps.append(step)
                     break
             gate.meter.cancel.check()
             time.sleep(_TICK)
-    if others:
-        gate.caveat = f"Another run used the same variables at the same time. {_ADVICE}"
-    try:
-        yield
-    finally:
-        with _lock:
-            _steps.remove(step)
+    for one in [step, *others] if others else ():
+        one.gate.caveat = f"Another run used the same variables at the same time. {_ADVICE}"
+
+
+def _end_step(gate: Gate) -> None:
+    with _lock:
+        _steps[:] = [step for step in _steps if step.gate is not gate]
 
 
 def _uses(gate: Gate, code: str) -> tuple[set[object], set[object]]:
@@ -176,7 +262,7 @@ def _uses(gate: Gate, code: str) -> tuple[set[object], set[object]]:
     effects = effects_of(classify(code, workspace, place))
     writes = [effect for effect in effects if effect.category == "object_write" and effect.name]
     bound = {effect.name for effect in writes} - imported_names(code)
-    read = reached(parsed(code).read, workspace)
+    read = _read(code, workspace)
     used: set[object] = {(id(workspace), name) for name in (*read, *bound)}
     changed: set[object] = {(id(workspace), name) for name in bound}
     if gate.policy.mode not in ("auto", "yolo"):  # a change is put back, in whichever workspace

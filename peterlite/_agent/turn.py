@@ -7,7 +7,7 @@ import functools
 import re
 import time
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -19,6 +19,7 @@ from .._core.messages import Event, Message, Reply, ToolCall
 from .._core.model import Budget, Request, unpriced
 from .._core.schema import Mismatch
 from .._core.tools import Outcome
+from .._permissions.approval import Allow, Deny
 from .._replay.send import send
 from .._system import secrets
 from .._workspace.fingerprint import glance
@@ -77,12 +78,13 @@ class Turn(Gate):
             self.checkpoint.on_file = functools.partial(journal.write_file, self.record.id)
         if conversation.is_private:
             self.checkpoint.note = "New and rebound names are in s.workspace, not in your function."
-        attached = () if parent else self.record.facts.get("objects", ())
-        self.variables = RunVariables(self.workspace, attached)
+        self.variables = RunVariables(conversation, is_nested=bool(parent))
         self.early = conversation.inbox.take(None, stopping=False)
 
     def steps(self) -> Generator[Event, None, None]:
         """Run the turn, and yield its events."""
+        if not self.replay_context.steps:  # it may have been deferred
+            self.variables.note_replaced()
         try:
             for event in run_turn(self, send):
                 yield event
@@ -93,7 +95,7 @@ class Turn(Gate):
         reply = self.record.reply
         assert reply
         self.reason = _CAVEATS.get(reply.stop, "")
-        if not (self.reason or reply.text.strip() or self.record.value is not None):
+        if not (self.reason or self.has_answer):
             self.reason = "The model ended its turn without an answer."
         if not self.reason and self.record.has_dropped_value and self.record.value is None:
             self.reason = "There is no value: it was dropped when a step failed or was cut off."
@@ -105,6 +107,13 @@ class Turn(Gate):
             caveat = f"Unverified: nothing that ran supports {', '.join(self.record.unverified)}."
             self.reason = f"{self.reason} {caveat}".strip()
 
+    @property
+    def has_answer(self) -> bool:
+        """Whether the model's last reply has words, or its code has handed back a value."""
+        reply = self.record.reply
+        has_value = self.value is not _NOTHING and self.record.value is not None
+        return has_value or bool(reply and reply.text.strip())
+
     def note_unmet(self) -> str:
         """Record the `require` rules that were not met, and return a sentence about them."""
         ids = list(dict.fromkeys(id for one in self.objectors for id in one.unmet(self)))
@@ -114,7 +123,8 @@ class Turn(Gate):
     def close_run(self, *, final: bool) -> None:
         """Close the checkpoint and stop the clock, once the run has stopped in any way."""
         super().close_run(final=final)
-        self.variables.stop(final=final)
+        if final or not self.question:
+            self.variables.stop(final=final)
         self.record.checkpoint, self.record.cursor = self.checkpoint, self.replay_context.cursor
         if final and not self.parent and self.replay_context.steps:
             self.conversation.note_variables()
@@ -195,9 +205,9 @@ class Turn(Gate):
     def act(self, call: ToolCall) -> Message:
         """Run a call, and return its result for the model."""
         began = time.monotonic()
-        may_overlap = call.name == "python" and not (self.parent or self.overlay)
+        may_overlap = not (self.parent or self.overlay)
         try:
-            outcome = self.variables.run_step(self, call) if may_overlap else self.run(call)
+            outcome = self.variables.run(self, call) if may_overlap else self.run(call)
         except BlockedError:
             if self.question and self.question.held and self._value_is_new:
                 self.record.value = None  # until the result is applied
@@ -218,6 +228,12 @@ class Turn(Gate):
             self.store(result)
             raise outcome.raises
         return result
+
+    def ask_between_runs(
+        self, get_answer: Callable[[], Allow | Deny | None]
+    ) -> Allow | Deny | None:
+        """Get an answer while none of the call's code is running."""
+        return self.variables.ask(self, get_answer)
 
     def _why_value_is_dropped(self, outcome: Outcome) -> str:
         """Return what to tell the model if the result cannot stand after this call, or ""."""

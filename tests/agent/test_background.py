@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from support import act, py, python, results, unreachable
@@ -271,7 +272,7 @@ def test_deferred_calls_in_a_loop_do_not_compute_on_the_last_object():
     right = {"a": 3, "b": 30, "c": 300}
     assert parallel(calls_in_a_loop(sum_of_part, run=False)).value == right
     sessions = calls_in_a_loop(sum_of_part, run=False)
-    with pytest.raises(UsageError, match="attached another object as part"):
+    with pytest.raises(UsageError, match="part now holds another object"):
         sessions["a"].wait()
     assert sessions["c"].wait().value == 300
 
@@ -281,7 +282,7 @@ def test_a_background_run_whose_object_was_replaced_says_so():
     sessions = calls_in_a_loop(lambda r: has_ended.wait(30) and sum_of_part(r), background=True)
     has_ended.set()
     for shop in "ab":
-        with pytest.raises(UsageError, match="attached another object as part"):
+        with pytest.raises(UsageError, match="part now holds another object"):
             sessions[shop].wait()
     assert sessions["c"].wait().value == 300
 
@@ -317,3 +318,117 @@ def test_changes_that_threads_try_on_one_object_do_not_wipe_each_other(is_shared
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(add, "pqrs"))
     assert sorted(table) == ["p", "r", "s"]
+
+
+def test_a_deferred_call_goes_on_once_its_object_is_back():
+    parts = {"a": [1, 2], "b": [10, 20]}
+    workspace, sessions = {}, {}
+    for shop, workspace["part"] in parts.items():
+        model, part = FakeModel(sum_of_part), workspace["part"]
+        sessions[shop] = peter("Sum.", part, model=model, workspace=workspace, run=False)
+    for shop, workspace["part"] in parts.items():
+        assert sessions[shop].wait().value == sum(parts[shop])
+
+
+@pytest.mark.parametrize("code", ["len(df)", "duckdb.sql('select count(*) from df').fetchall()"])
+@pytest.mark.parametrize("option", [{"run": False}, {"background": True}])
+def test_a_loop_that_moves_on_without_another_call_stops_the_run(option, code):
+    pandas, duckdb = map(pytest.importorskip, ["pandas", "duckdb"])
+    workspace = {"df": pandas.DataFrame({"x": [1]}), "duckdb": duckdb}
+    has_moved = threading.Event()
+    model = FakeModel(lambda _: has_moved.wait(30) and py(code))
+    s = peter("Count.", workspace["df"], model=model, workspace=workspace, **option)
+    workspace["df"] = pandas.DataFrame({"x": [1, 2]})
+    has_moved.set()
+    with pytest.raises(UsageError, match="df now holds another object"):
+        s.wait()
+
+
+def test_parallel_gives_a_lone_call_its_object_and_a_follow_up_needs_it_again():
+    workspace = {"part": [1, 2]}
+    steps = [py("peter.result(sum(part))"), "Done.", py("peter.result(max(part))")]
+    s = peter("Sum.", workspace["part"], model=FakeModel(steps), workspace=workspace, run=False)
+    workspace["part"] = [10, 20]
+    assert parallel({"a": s}).value == {"a": 3}
+    with pytest.raises(UsageError, match="part now holds another object"):
+        s.ask("And the largest?")
+
+
+@pytest.mark.parametrize("background", [True, False])
+def test_a_late_approval_does_not_save_the_next_object_of_a_loop(background):
+    workspace, sessions = {}, {}
+    for month, workspace["rows"] in {"jan": [1], "feb": [2]}.items():
+        model = FakeModel([py(f"open('{month}.txt', 'w').write(str(rows))"), "Done."])
+        options = {"model": model, "workspace": workspace, "background": background}
+        try:
+            sessions[month] = peter("Save.", workspace["rows"], **options).wait()
+        except BlockedError as error:
+            sessions[month] = error.session
+    with pytest.raises(UsageError, match="rows now holds another object"):
+        sessions["jan"].approve().wait()
+    sessions["feb"].approve().wait()
+    assert [path.read_text() for path in Path().glob("*.txt")] == ["[2]"]
+
+
+def test_a_run_that_waits_for_approval_holds_up_no_other():
+    workspace = {"rows": [1]}
+    model = FakeModel([py("rows.append(2); open('log', 'w').close()"), "Done."])
+    waiting = peter("Add.", model=model, workspace=workspace, background=True).wait()
+    other = act("peter.result(sum(rows))", workspace=workspace)
+    assert (waiting.status, other.value, other.reason) == ("waiting", 1, None)
+    assert waiting.approve().wait().reason is None and workspace["rows"] == [1, 2]
+
+
+def test_a_name_of_the_users_that_two_runs_assign_is_not_mixed_up():
+    workspace = {"total": 0}
+    first = peter("Sum up.", model=summing([1, 2]), workspace=workspace, mode="auto", run=False)
+    first.step()
+    act("total = 300", workspace=workspace)
+    with pytest.warns(PeterWarning, match="Another run assigned total"):
+        assert first.wait().value == 3
+
+
+def test_a_run_goes_on_with_what_another_has_made_of_its_object_and_says_so():
+    workspace = {"part": [1, 2, None]}
+    model = FakeModel(sum_of_part)
+    first = peter("Sum.", workspace["part"], model=model, workspace=workspace, run=False)
+    act("part = part[:2]", workspace=workspace)
+    with pytest.warns(PeterWarning, match="Another run changed part"):
+        assert first.wait().value == 3
+
+
+def test_a_follow_up_is_told_that_another_run_has_assigned_its_variable():
+    workspace = {}
+    steps = [py("total = 3"), "Done.", py("peter.result(total)"), "Done."]
+    s = peter("Go.", model=FakeModel(steps), workspace=workspace).ask("Again.", run=False)
+    act("total = 300", workspace=workspace)
+    with pytest.warns(PeterWarning, match="Another run assigned total"):
+        assert s.wait().value is None
+
+
+def test_a_tool_may_load_an_attached_object_anew_in_the_background():
+    workspace = {"part": [1]}
+
+    def reload() -> None:
+        """Load the data again."""
+        workspace["part"] = [2]
+
+    model = FakeModel([{"tool": "reload", "input": {}}, py("peter.result(part)"), "Done."])
+    options = {"workspace": workspace, "tools": [reload], "background": True}
+    assert peter("Go.", workspace["part"], model=model, **options).wait().value == [2]
+
+
+@pytest.mark.parametrize("mode", ["manual", "auto"])
+def test_what_the_user_assigns_during_a_step_that_only_reads_it_is_the_users(mode):
+    began, has_moved = threading.Event(), threading.Event()
+    workspace = {"part": [1], "began": began, "has_moved": has_moved}
+    model = FakeModel([py("began.set(); has_moved.wait(30); peter.result(sum(part))"), "Done."])
+    options = {"model": model, "workspace": workspace, "mode": mode, "background": True}
+    with pytest.warns(PeterWarning, match="part became another object"):
+        s = peter("Sum.", workspace["part"], approve=lambda _: True, **options)
+        assert began.wait(30)
+        workspace["part"] = [2]
+        has_moved.set()
+        s.wait()
+    s.undo()
+    assert workspace["part"] == [2]

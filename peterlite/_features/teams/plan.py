@@ -451,7 +451,9 @@ def parallel(
     turns = _unstarted(sessions)
     require_literal_prompt(*(key for key in sessions if isinstance(key, str)))
     users = Counter(id(turn.conversation.workspace) for turn in turns)
-    reused = {name for turn in turns for name in turn.variables.replaced}
+    for turn in turns:
+        turn.variables.note_replaced()
+    reused = {name for turn in turns for name in turn.conversation.replaced}
     first, options = turns[0], [turn.options for turn in turns]
     limits = [each.sandbox.memory_mb for each in options if each.sandbox]
     given = {
@@ -532,7 +534,7 @@ def _as_member(
     turn.policy = old.policy
     turn.early = old.early + turn.early
     turn.session_id = session.id
-    if is_shared or is_remote(backend):  # what it makes reaches its workspace at the end
+    if own or is_shared or is_remote(backend):  # what it makes reaches its workspace at the end
         turn.overlay, turn.export = Overlay(turn.workspace, own), None
         turn.workspace = turn.overlay.namespace
     return turn

@@ -219,7 +219,8 @@ class Watch:
                 _open.add(self)
         is_starred = "import" in self.code and re.search(r"import[\s\\]*\*", self.code)
         calls_own = self._graph and self._graph.functions
-        may_bind_any = is_starred or calls_own or uses_any_name(self.code, risk)
+        self._uses_any_name = uses_any_name(self.code, risk)
+        may_bind_any = is_starred or calls_own or self._uses_any_name
         self._is_whole = bool(code and (may_bind_any or not reads_only(risk)))
         if self._is_whole:
             self._before = workspace.copy()
@@ -458,7 +459,10 @@ class Watch:
 
     def _find_unattributed(self) -> None:
         """Find the changes that the code does not explain, and that another thread does."""
-        named = self.bindings.keys() & (set(words(self.code)) | self._predicted.keys())
+        mentioned = set(words(self.code))
+        if self.bindings and not self._uses_any_name:  # then to read a name is not to rebind it
+            mentioned -= parsed(self.code).read.keys() - parsed(self.code).bound
+        named = self.bindings.keys() & (mentioned | self._predicted.keys())
         doubtful = {*self.unpredicted(), *self.bindings} - (named - self.mutated.keys())
         if not (doubtful and self._threads) or self.has_siblings:
             return
