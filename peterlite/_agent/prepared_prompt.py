@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -201,11 +201,16 @@ class PreparedPrompt:
 
         texts = {name: whole_text(obj) for name, obj in self.attached.items()}
         for name, obj in self.attached.items():
-            paths = (part for part in contents(obj) if isinstance(part, Path))
-            if not (self.toolbox.offered or texts[name]) and any(map(os.path.isfile, paths)):
+            if isinstance(obj, Iterator) and texts[name] is None:
                 raise UsageError(
-                    f"{name} names a file, which a model with no tools cannot read. Attach its "
-                    "text, as in path.read_text(), or give the model the read tool."
+                    f"{name} is a {type(obj).__name__}, which only code can read. Attach what it "
+                    "holds, as in list(items) or file.read(), or give the model the python tool."
+                )
+            paths = (part for part in contents(obj) if isinstance(part, Path))
+            if not (self.toolbox.offered or texts[name]) and any(map(os.path.exists, paths)):
+                raise UsageError(
+                    f"{name} names a file or folder, which a model with no tools cannot read. "
+                    "Attach text, as in path.read_text(), or give the model the read tool."
                 )
         notes = {name: wording.text_note(name, text) for name, text in texts.items() if text}
         notice_secrets(self.attached, "\n".join(notes.values()))

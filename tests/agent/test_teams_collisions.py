@@ -349,10 +349,12 @@ def test_children_that_set_the_same_seed_are_reported(code):
         "print(item, x.sample(7, random_state=SEED).mean())",
         "peter.result({'run': item, 'mean': np.random.default_rng(SEED).random()})",
         "peter.result(simulate())",
+        "peter.result(draw(42))",
     ],
 )
 def test_children_whose_seed_gives_them_one_result_are_reported(code):
     workspace = {"np": np, "x": pd.Series(range(99)) / 7, "SEED": 42}
+    exec("def draw(seed):\n    return np.random.default_rng(seed).random()", workspace)
     exec("def simulate():\n    np.random.seed(1)\n    return np.random.random()", workspace)
     with pytest.warns(PeterWarning, match="0, 1 set the same seed"):
         fan_out(scripted(code), workspace=workspace)

@@ -226,3 +226,22 @@ def test_parallel_says_nothing_of_an_attempt_that_was_replaced():
     models = {"a": scripted(HALF, "shares = [1, 0.5]"), "b": scripted("done = 1")}
     parallel({name: peter("Go.", model=model, **options) for name, model in models.items()})
     assert shared["shares"] == [1, 0.5]
+
+
+@pytest.mark.parametrize("returns", [str, None])
+def test_a_child_whose_reply_is_empty_has_failed(returns):
+    model = FakeModel(lambda request: " " if "second" in str(request) else "A summary.")
+    options = {"parallel": 2, "tools": "none", "returns": returns, "model": model}
+    with pytest.warns(PeterWarning, match="without an answer"):
+        s = peter("Sum up.", ["first", "second"], **options)
+    with pytest.raises(PeterError, match="1 of 2 failed"):
+        _ = s.value
+
+
+def test_a_model_without_tools_is_not_left_to_guess_at_what_it_cannot_read():
+    Path("notes").mkdir()
+    Path("notes/a.txt").write_text(TEXT)
+    with open("notes/a.txt") as file:
+        for given in (file, Path("notes").glob("*"), Path("notes")):
+            with pytest.raises(UsageError, match=r"can(not)? read"):
+                peter("Sum up.", given, tools="none", model=FakeModel([]))

@@ -663,3 +663,13 @@ def test_an_email_is_one_input_whose_body_can_be_read(charset):
     model = FakeModel(lambda request: json.dumps({"yes" if "refund" in str(request) else "no": 1}))
     assert decide("Is it a complaint?", message, model=model).value is True
     assert decide("Is it a complaint?", [message], model=model).values == [True]
+
+
+def test_a_file_is_not_judged_by_its_name_unless_that_is_what_was_passed():
+    path, model = Path("a.txt"), FakeModel(lambda _: '{"yes": 1}')
+    path.write_text("Please refund my order.")
+    with pytest.raises(UsageError, match="read_text"):
+        decide("Is it a complaint?", [path], model=model)
+    with open(path) as file, pytest.raises(UsageError, match="has no text"):
+        decide("Is it a complaint?", [file], model=model)
+    assert not model.requests and decide("Is it text?", str(path), model=model)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
+import io
 import itertools
 import json
 import math
@@ -101,6 +102,11 @@ def encode_input(item: Any) -> str | None:
     """Return an input as JSON text, or None if it is missing."""
     if type(item) is str:
         return _encode(item) if item.strip() else None
+    if isinstance(item, Path) and os.path.isfile(item):
+        raise UsageError(
+            "inputs holds the path of a file, which the model cannot read. Pass path.read_text() "
+            "for its text, or str(path) for its name."
+        )
     try:
         value = _plain(item)
     except RecursionError:
@@ -145,7 +151,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, str | int):
         return value
     is_table = hasattr(type(value), "columns")  # a lazy one, which prints as its plan
-    if is_table or isinstance(value, bytes) or " at 0x" in str(value):
+    if is_table or isinstance(value, bytes | io.IOBase) or " at 0x" in str(value):
         raise UsageError(
             f"inputs holds a {type(value).__name__}, which has no text. Pass text, dicts or rows."
         )

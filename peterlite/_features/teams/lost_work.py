@@ -6,6 +6,7 @@ import ast
 import os
 import re
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from ..._analysis.names import Names, tree_of
@@ -14,8 +15,10 @@ from ..._core.risk import Effect
 from ..._tools.python import CodeStep
 from ..._workspace.describe import brief
 from ..._workspace.fingerprint import glance
+from ..._workspace.introspection import reached
 from ..._workspace.overlay import ANCESTORS
 from ..._workspace.sources import holds_source
+from ..._workspace.undo.reach import words
 from .member import Member, is_inline, is_remote
 
 _TEMPORARY_TABLE = re.compile(r"temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+)?(\w+)")
@@ -109,7 +112,7 @@ def seeded_numbers(turn: Member) -> list[str]:
 
     A seed such as `random_state=42` is common and mostly harmless, so only its effect can tell.
     """
-    steps = [step for step in turn.record.code_steps if step.drew or _MAY_SEED.search(step.code)]
+    steps = [step for step in turn.record.code_steps if _may_seed(step, turn.workspace)]
     if not steps:
         return []
     if turn.record.value is None:
@@ -123,6 +126,15 @@ def seeded_numbers(turn: Member) -> list[str]:
     fractions = (number.replace(".", "") for number in numbers if "." in number)
     is_precise = any(len(digits.strip("0")) > 2 for digits in fractions)
     return numbers if is_precise else []
+
+
+def _may_seed(step: CodeStep, workspace: dict[str, Any]) -> bool:
+    """Tell whether a step draws, or its code or a function that it uses may set a seed."""
+    if step.drew or _MAY_SEED.search(step.code):
+        return True
+    used = map(workspace.get, reached(words(step.code), workspace))
+    functions = (obj for obj in used if isinstance(obj, FunctionType))
+    return any(name in _SEEDING for one in functions for name in one.__code__.co_names)
 
 
 def discarded_inputs(turn: Member) -> list[str]:

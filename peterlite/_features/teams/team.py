@@ -312,7 +312,8 @@ class Team(Turn):
         child.has_tried_result = turn.has_handed_back or has_missed
         child.has_result, child.has_given_up = turn.has_result, turn.has_failed_last
         reply = turn.record.reply
-        if child.has_answered and reply and reply.stop not in ("end", "tool_calls"):
+        is_unfinished = reply and reply.stop not in ("end", "tool_calls")
+        if child.has_answered and (is_unfinished or not (turn.has_answer or turn.acts)):
             error = PeterError(session.reason)
             Internals(session).mark("error", str(error))
         if turn.is_over and (denied := turn.checkpoint.denied):
