@@ -317,7 +317,7 @@ class Conversation(Environment):
         self.system: str | None = None  # fixed at the first prompt, so that providers' caches hit
         self.sections: dict[str, str] = {}  # those that the model has been given
         self.mentioned: set[str] = set()  # variables that the model has been told of
-        self.replaced: dict[str, Any] = {}  # attached objects whose names were put to other use
+        self.displaced: dict[str, Any] = {}  # what the last turn worked on, under names now taken
         self._left: dict[str, object] = {}  # a sample of each variable as the last turn left it
         self.notes: list[str] = []  # for the model, with the next prompt
         self.is_resumed = False  # it was loaded, and the model has yet to be told

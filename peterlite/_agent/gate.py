@@ -181,9 +181,7 @@ class Gate:
 
         return GatedCall(self, call).handle()
 
-    def ask_between_runs(
-        self, get_answer: Callable[[], Allow | Deny | None]
-    ) -> Allow | Deny | None:
+    def ask_while_idle(self, get_answer: Callable[[], Allow | Deny | None]) -> Allow | Deny | None:
         """Get an answer while none of the call's code is running."""
         return get_answer()
 

@@ -327,7 +327,7 @@ class GatedCall:
             self.needs_approval_first = False
         if answer is None and checked.verdict.action == "ask":
             question = questions.before_call(gate, checked)
-            answer = gate.ask_between_runs(lambda: questions.ask(gate, question))
+            answer = gate.ask_while_idle(lambda: questions.ask(gate, question))
             if answer is None:
                 raise questions.stop_at(gate, question)
         if isinstance(answer, Deny):

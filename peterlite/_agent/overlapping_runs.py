@@ -6,14 +6,15 @@ step is stopped. Nothing is ever rebound, since the user may be working with it.
 
 from __future__ import annotations
 
+import ast
 import re
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._analysis.names import LONGEST_CODE
+from .._analysis.names import LONGEST_CODE, tree_of
 from .._core.concurrency import process_lock
 from .._core.errors import BlockedError, UsageError
 from .._core.messages import ToolCall
@@ -26,6 +27,7 @@ from .._tools.python import CodeOutcome
 from .._workspace import ownership
 from .._workspace.changes import some
 from .._workspace.introspection import reached
+from .._workspace.tables import is_frame
 from .._workspace.undo.checkpointer import SCALARS, UNSET, same_item
 from .._workspace.undo.reach import imported_names, parsed
 
@@ -62,73 +64,51 @@ _steps: list[_RunningStep] = []
 
 
 class RunVariables:
-    """Knows which of a run's variables something else has bound to another object."""
+    """Knows which of a run's variables something else has bound to another object.
+
+    An attached name that is rebound is `replaced`, and code may not read it until the object is
+    back. It is let go instead if the run itself rebound it, or the user did during a pause.
+    """
 
     def __init__(self, conversation: Conversation, *, is_nested: bool) -> None:
         self._workspace = workspace = conversation.workspace
-        self._replaced = conversation.replaced
         history = conversation.history
-        attached = () if is_nested else history._record.facts.get("objects", ())
-        self.attached = {name: workspace[name] for name in attached if name in workspace}
-        self._assigned = set() if is_nested else history.assigned() - self.attached.keys()
+        names = () if is_nested else history._record.facts.get("objects", ())
+        new = {name: workspace[name] for name in names if name in workspace}
+        earlier, conversation.displaced = conversation.displaced, {}
+        self.attached = earlier | new
+        self.replaced = earlier.keys() - new.keys()
+        self._assigned = set() if is_nested else history.assigned() - new.keys()
         self._taken: set[str] = set()  # those that another run has assigned since
         self._updated: set[str] = set()  # the user's, which another run has built on
         self._call: ToolCall | None = None  # that is running
+        self._is_deferred = not conversation.options.background
         if self.attached or self._assigned:
             with _lock:
-                self._forget_replaced(self.attached)
                 for run in self._others():
-                    run._note_replaced(self.attached)
+                    run.replaced |= run._rebound() & new.keys()
                 _runs.add(self)
 
+    def start(self) -> None:
+        """Note what was rebound between the call and the start of its run."""
+        self._is_deferred = False
+        self.replaced |= self._rebound()
+
     def stop(self, *, final: bool) -> None:
-        """Let go of the attached objects. After a pause, the user may mean to replace them."""
+        """Let go of the attached objects, when the run ends or `step()` pauses it."""
         with _lock:
             self.attached = {}
             if final:
                 _runs.discard(self)
 
-    def note_replaced(self) -> None:
-        """Note the attached names that hold other objects by now."""
-        with _lock:
-            self._note_replaced(self.attached)
-
-    def _note_replaced(self, names: Iterable[str]) -> None:
-        for name in _rebound(self.attached, self._workspace).intersection(names):
-            self._replaced[name] = self.attached[name]
-
-    def _forget_replaced(self, names: Iterable[str]) -> None:
-        for name in names:
-            self._replaced.pop(name, None)
-
     def run(self, gate: Gate, call: ToolCall) -> Outcome:
         """Run a call, unless its code would read what has been put in place of this run's own."""
-        if call.name != "python" or len(_code(call)) > LONGEST_CODE:  # the gate refuses that
-            if gate.is_background:
-                self.note_replaced()
-            outcome = gate.run(call)
-            self._accept_rebound()  # a tool of the user's may load them anew
-            return outcome
-        try:
-            self._call = call
-            _wait_for_other_steps(gate, _code(call))
-            self._check(gate, call)
-            done = len(gate.acts)
-            outcome = gate.run(call)
-            self._note_assigned(_assigned_by(outcome, gate.acts[done:], self._workspace), call)
-        except _Taken as taken:
-            gate.question = gate.answer = None
-            gate.caveat = f"Another run assigned {taken} meanwhile. {_ADVICE}"
-            return failure("stopped", _TAKEN.format(taken))
-        except BlockedError:
-            self._accept_rebound()  # by the code, before it stopped
-            raise
-        finally:
-            self._call = None
-            _end_step(gate)
-        rebound = _rebound(self.attached, self._workspace) if gate.is_background else set()
-        if used := self._read_by(call, rebound):
-            gate.caveat = f"{some(used)} became another object while a step was using it."
+        if call.name == "python" and len(_code(call)) <= LONGEST_CODE:  # or the gate refuses it
+            return self._run_step(gate, call)
+        if gate.is_background:
+            self.replaced |= self._rebound()
+        outcome = gate.run(call)
+        self._let_go(self._rebound() - self.replaced)  # a tool of the user's may load them anew
         return outcome
 
     def ask(self, gate: Gate, get_answer: Callable[[], Allow | Deny | None]) -> Allow | Deny | None:
@@ -138,35 +118,60 @@ class RunVariables:
         _end_step(gate)
         answer = get_answer()
         if isinstance(answer, Allow):
-            _wait_for_other_steps(gate, _code(call))
-            self._check(gate, call)
+            self._begin_step(gate, call)
         return answer
 
-    def _check(self, gate: Gate, call: ToolCall) -> None:
-        """Raise if the code reads a name that no longer holds this run's object."""
+    def _run_step(self, gate: Gate, call: ToolCall) -> Outcome:
+        self._call, done = call, len(gate.acts)
+        try:
+            self._begin_step(gate, call)
+            outcome = gate.run(call)
+            self._note_assigned(_assigned_by(outcome, gate.acts[done:], self._workspace), call)
+        except _Taken as taken:
+            gate.question = gate.answer = None
+            gate.caveat = f"Another run assigned {taken} meanwhile. {_ADVICE}"
+            return failure("stopped", _TAKEN.format(taken))
+        except BlockedError:
+            self._let_go(self._rebound() - self.replaced)  # by the code, before it stopped
+            raise
+        finally:
+            self._call = None
+            _end_step(gate)
+        if gate.is_background and (rebound := self._read_by(call, self._rebound())):
+            gate.caveat = f"{some(rebound)} became another object while a step was using it."
+        return outcome
+
+    def _begin_step(self, gate: Gate, call: ToolCall) -> None:
+        """Wait for other steps. Then raise if the code would read what is not this run's."""
+        _wait_for_other_steps(gate, _code(call))
+        rebound = self._rebound()
         if gate.is_background:
-            self.note_replaced()
-        if lost := self._read_by(call, _rebound(self._replaced, self._workspace)):
+            self.replaced |= rebound
+        lost = self._read_by(call, self.replaced & rebound)
+        if lost and gate.replay_context.as_recorded("replaced", is_due=True):
             raise UsageError(
-                f"{some(lost)} now holds another object than this session was given. Attach it "
-                "again to go on. In a loop, make each call in a function, or pass workspace={}."
+                f"{some(lost)} now holds another object than this run was given. To go on, attach "
+                "the one you mean to e.session.ask(...). In a loop, pass workspace={}."
             )
         if taken := self._taken_from(gate, call):
             raise _Taken(some(taken))
         if updated := self._read_by(call, self._updated):
             gate.caveat = f"Another run changed {some(updated)} meanwhile. {_ADVICE}"
 
-    def _accept_rebound(self) -> None:
-        self._forget_attached(_rebound(self.attached, self._workspace) - self._replaced.keys())
+    def _rebound(self) -> set[str]:
+        """Return the attached names that hold something else now."""
+        now = self._workspace
+        return {
+            name for name, obj in self.attached.items() if not same_item(obj, now.get(name, obj))
+        }
 
-    def _forget_attached(self, names: set[str]) -> None:
+    def _let_go(self, names: set[str]) -> None:
         self.attached = {name: obj for name, obj in self.attached.items() if name not in names}
 
     def _read_by(self, call: ToolCall, names: set[str]) -> list[str]:
-        """List those of these variables that a call's code, its functions or its SQL read."""
-        return (
-            [name for name in _read(_code(call), self._workspace) if name in names] if names else []
-        )
+        """List those of these variables that a call's code reads."""
+        read = _read(_code(call), self._workspace) if names else ()
+        return [name for name in read if name in names]
 
     def _taken_from(self, gate: Gate, call: ToolCall) -> list[str]:
         """List the names that the code reads and another run has taken, or had in a recording."""
@@ -186,24 +191,21 @@ class RunVariables:
         updated = names.intersection(parsed(_code(call)).read)
         updated.difference_update(ownership.own_variables(self._workspace, ()) if updated else ())
         with _lock:
-            self._forget_attached(names)
+            self._let_go(names)
             self._assigned |= names
             self._taken -= names
-            self._forget_replaced(names)
+            self._updated -= names
             for run in self._others():
+                if run._is_deferred:  # it comes afterwards, as a later call would
+                    run._let_go(names - run.replaced)
                 run._taken |= (names - updated) & run._assigned
                 run._updated |= updated & (run._assigned | run.attached.keys())
-                run._forget_attached(updated)
-                run._note_replaced(names)
+                run._let_go(updated - run.replaced)
+                run.replaced |= names & run._rebound()
             _runs.add(self)
 
     def _others(self) -> list[RunVariables]:
         return [run for run in _runs if run._workspace is self._workspace and run is not self]
-
-
-def _rebound(objects: dict[str, Any], workspace: dict[str, Any]) -> set[str]:
-    """Return the names under which the workspace has something else than these objects."""
-    return {name for name, obj in objects.items() if not same_item(obj, workspace.get(name, obj))}
 
 
 def _code(call: ToolCall) -> str:
@@ -213,8 +215,10 @@ def _code(call: ToolCall) -> str:
 def _read(code: str, workspace: dict[str, Any]) -> list[str]:
     """List the variables that code reads, also through its functions and its SQL."""
     names = parsed(code)
-    tables = (name for name in _IN_SQL.findall(code) if name not in names.bound)
-    return list(reached([*names.read, *tables], workspace))
+    texts = (str(node.value) for node in ast.walk(tree_of(code)) if isinstance(node, ast.Constant))
+    tables = set(_IN_SQL.findall("\n".join(texts))) - names.bound
+    frames = (name for name in tables if is_frame(workspace.get(name)))
+    return reached([*names.read, *frames], workspace)
 
 
 def _assigned_by(outcome: Outcome, acts: list[Attempt], workspace: dict[str, Any]) -> set[str]:
@@ -244,8 +248,9 @@ def _wait_for_other_steps(gate: Gate, code: str) -> None:
                     break
             gate.meter.cancel.check()
             time.sleep(_TICK)
-    for one in [step, *others] if others else ():
-        one.gate.caveat = f"Another run used the same variables at the same time. {_ADVICE}"
+    caveat = f"Another run used the same variables at the same time. {_ADVICE}"
+    for other in others:
+        gate.caveat = other.gate.caveat = caveat
 
 
 def _end_step(gate: Gate) -> None:

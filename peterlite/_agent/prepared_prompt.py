@@ -201,13 +201,15 @@ class PreparedPrompt:
 
         texts = {name: whole_text(obj) for name, obj in self.attached.items()}
         for name, obj in self.attached.items():
-            if isinstance(obj, Iterator) and texts[name] is None:
+            if self.toolbox.offered or texts[name] is not None:
+                continue
+            if isinstance(obj, Iterator):
                 raise UsageError(
                     f"{name} is a {type(obj).__name__}, which only code can read. Attach what it "
                     "holds, as in list(items) or file.read(), or give the model the python tool."
                 )
             paths = (part for part in contents(obj) if isinstance(part, Path))
-            if not (self.toolbox.offered or texts[name]) and any(map(os.path.exists, paths)):
+            if any(map(os.path.exists, paths)):
                 raise UsageError(
                     f"{name} names a file or folder, which a model with no tools cannot read. "
                     "Attach text, as in path.read_text(), or give the model the read tool."

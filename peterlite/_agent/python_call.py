@@ -319,7 +319,7 @@ class PythonCall:
             return tool_context.refused(call, f"{why} {_PUT_BACK}")
         if verdict.action == "ask":
             question = self._question(run, verdict)
-            answer = gate.ask_between_runs(lambda: tool_context.ask(question))
+            answer = gate.ask_while_idle(lambda: tool_context.ask(question))
             if answer is None and self._is_trial and run.is_taken_back:
                 raise questions.stop_at(gate, question)
             if answer is None:

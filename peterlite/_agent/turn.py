@@ -83,8 +83,8 @@ class Turn(Gate):
 
     def steps(self) -> Generator[Event, None, None]:
         """Run the turn, and yield its events."""
-        if not self.replay_context.steps:  # it may have been deferred
-            self.variables.note_replaced()
+        if not self.replay_context.steps:
+            self.variables.start()
         try:
             for event in run_turn(self, send):
                 yield event
@@ -229,9 +229,7 @@ class Turn(Gate):
             raise outcome.raises
         return result
 
-    def ask_between_runs(
-        self, get_answer: Callable[[], Allow | Deny | None]
-    ) -> Allow | Deny | None:
+    def ask_while_idle(self, get_answer: Callable[[], Allow | Deny | None]) -> Allow | Deny | None:
         """Get an answer while none of the call's code is running."""
         return self.variables.ask(self, get_answer)
 

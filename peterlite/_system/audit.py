@@ -113,8 +113,9 @@ def _host_observer(event: str) -> Observer | None:
 
 
 def _tell_host_listeners(kind: str, path: str) -> None:
-    for listener in list(host_listeners) if kind == "write" else ():
-        listener(path)
+    if kind == "write":
+        for listener in list(host_listeners):
+            listener(path)
 
 
 def _opened_as(descriptor: int) -> str:

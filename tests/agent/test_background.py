@@ -389,12 +389,38 @@ def test_a_name_of_the_users_that_two_runs_assign_is_not_mixed_up():
 
 
 def test_a_run_goes_on_with_what_another_has_made_of_its_object_and_says_so():
-    workspace = {"part": [1, 2, None]}
-    model = FakeModel(sum_of_part)
-    first = peter("Sum.", workspace["part"], model=model, workspace=workspace, run=False)
+    workspace, is_cut = {"part": [1, 2, None]}, threading.Event()
+    model = FakeModel(lambda request: is_cut.wait(30) and sum_of_part(request))
+    first = peter("Sum.", workspace["part"], model=model, workspace=workspace, background=True)
     act("part = part[:2]", workspace=workspace)
     with pytest.warns(PeterWarning, match="Another run changed part"):
+        is_cut.set()
         assert first.wait().value == 3
+
+
+def test_a_deferred_run_follows_on_from_one_that_ran_before_it():
+    workspace, model = {"part": [1, 2, None]}, FakeModel(sum_of_part)
+    second = peter("Sum.", workspace["part"], model=model, workspace=workspace, run=False)
+    act("cut = part[:2]", "part = cut", workspace=workspace)
+    assert (second.wait().value, second.reason) == (3, None)
+
+
+def test_a_new_prompt_uses_what_the_user_has_assigned_since():
+    workspace = {"part": [1]}
+    model = FakeModel([py("sum(part)"), py("peter.result(sum(part))"), "Done."])
+    s = peter("Sum.", workspace["part"], model=model, workspace=workspace, run=False)
+    workspace["part"] = [2]
+    with pytest.raises(UsageError, match="part now holds another object"):
+        s.wait()
+    assert s.ask("I replaced it. Go on.").value == 2
+
+
+def test_a_comment_or_a_table_of_the_same_name_is_no_use_of_a_variable():
+    workspace = {"orders": [1]}
+    model = FakeModel([py("peter.result('select 1 from orders')  # from orders"), "Done."])
+    s = peter("Go.", workspace["orders"], model=model, workspace=workspace, run=False)
+    workspace["orders"] = [2]
+    assert s.wait().value == "select 1 from orders"
 
 
 def test_a_follow_up_is_told_that_another_run_has_assigned_its_variable():

@@ -196,7 +196,11 @@ def test_a_half_made_variable_is_not_exported_after_a_look_at_it(backend):
 
 @pytest.mark.parametrize(
     ("repair", "out"),
-    [("out.append(0.25)", [1, 0.5, 0.25]), ("out = [1 / n for n in (1, 2)]", [1, 0.5])],
+    [
+        ("out.append(0.25)", [1, 0.5, 0.25]),
+        ("out.extend([])", [1, 0.5]),
+        ("out = [1 / n for n in (1, 2)]", [1, 0.5]),
+    ],
 )
 def test_a_half_made_variable_is_exported_once_it_is_finished(repair, out):
     model, agents = scripted(HALF, repair, "print(out)"), {"a": Agent(export="out")}
@@ -228,10 +232,9 @@ def test_parallel_says_nothing_of_an_attempt_that_was_replaced():
     assert shared["shares"] == [1, 0.5]
 
 
-@pytest.mark.parametrize("returns", [str, None])
-def test_a_child_whose_reply_is_empty_has_failed(returns):
+def test_a_child_whose_value_would_be_an_empty_reply_has_failed():
     model = FakeModel(lambda request: " " if "second" in str(request) else "A summary.")
-    options = {"parallel": 2, "tools": "none", "returns": returns, "model": model}
+    options = {"parallel": 2, "tools": "none", "returns": str, "model": model}
     with pytest.warns(PeterWarning, match="without an answer"):
         s = peter("Sum up.", ["first", "second"], **options)
     with pytest.raises(PeterError, match="1 of 2 failed"):

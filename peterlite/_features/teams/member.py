@@ -21,7 +21,6 @@ from ..._workspace.inputs import Inputs
 from ..._workspace.random_streams import SeedSource, Streams
 from ..._workspace.sources import SourceWatch
 from ..._workspace.undo import Checkpoint
-from ..._workspace.undo.reach import parsed
 
 if TYPE_CHECKING:
     from .team import Team, ThreadPool
@@ -83,6 +82,14 @@ class Member(Turn):
     def has_failed_last(self) -> bool:
         """Whether the last code that it ran raised an error."""
         return any(step.error for step in self.record.code_steps[-1:])
+
+    def has_faulty_answer(self) -> bool:
+        """Tell whether its answer is unfinished, or is blank where it was to give the value."""
+        reply = self.record.reply
+        if reply and reply.stop not in ("end", "tool_calls"):
+            return True
+        is_blank = self.options.returns and not self.has_answer
+        return bool(is_blank) and self.replay_context.as_recorded("blank", is_due=True)
 
     def hand_back(self, value: Any) -> None:
         """Take the value that the code gave to `peter.result`."""
@@ -147,20 +154,25 @@ class Member(Turn):
 
     def _find_half_made(self) -> list[str]:
         """List the variables that a step failed to finish, and no later one has worked on."""
-        if self.export == () or not self.path_context:
+        if self.export == ():
             return []
+        steps = self.record.code_steps
+        if self.export is None:  # what an abandoned attempt left is not among its results
+            steps = steps[-1:]
         names: set[str] = set()
-        # Where all variables are exported, those of an abandoned attempt are only leftovers.
-        for step in self.record.code_steps[0 if self.export else -1 :]:
+        for step in steps:
             changed = set(chain(*step.changes.values()))
             names -= changed
             if step.error:
-                pending = changed_names(classify(step.rest, self.workspace, self.path_context))
-                names |= changed & pending
-            elif names:  # to assign the same number again is no change
-                names -= parsed(step.code).bound
+                names |= changed & self._changed_by(step.rest)
+            elif names:  # a repair may find nothing to change
+                names -= self._changed_by(step.code)
         is_due = names and self.replay_context.as_recorded("unfinished", True)
         return sorted(names) if is_due else []
+
+    def _changed_by(self, code: str) -> set[str]:
+        assert self.path_context
+        return changed_names(classify(code, self.workspace, self.path_context))
 
     def release(self, kept: dict[str, Any]) -> None:
         """Free memory, keeping only the transcript, the value and these variables."""

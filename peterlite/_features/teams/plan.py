@@ -452,8 +452,8 @@ def parallel(
     require_literal_prompt(*(key for key in sessions if isinstance(key, str)))
     users = Counter(id(turn.conversation.workspace) for turn in turns)
     for turn in turns:
-        turn.variables.note_replaced()
-    reused = {name for turn in turns for name in turn.conversation.replaced}
+        turn.variables.start()
+    reused = {name for turn in turns for name in turn.variables.replaced}
     first, options = turns[0], [turn.options for turn in turns]
     limits = [each.sandbox.memory_mb for each in options if each.sandbox]
     given = {
@@ -534,6 +534,7 @@ def _as_member(
     turn.policy = old.policy
     turn.early = old.early + turn.early
     turn.session_id = session.id
+    old.conversation.displaced = own
     if own or is_shared or is_remote(backend):  # what it makes reaches its workspace at the end
         turn.overlay, turn.export = Overlay(turn.workspace, own), None
         turn.workspace = turn.overlay.namespace

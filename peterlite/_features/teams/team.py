@@ -311,9 +311,7 @@ class Team(Turn):
         has_missed = any(step.missed_result for step in turn.record.code_steps)
         child.has_tried_result = turn.has_handed_back or has_missed
         child.has_result, child.has_given_up = turn.has_result, turn.has_failed_last
-        reply = turn.record.reply
-        is_unfinished = reply and reply.stop not in ("end", "tool_calls")
-        if child.has_answered and (is_unfinished or not (turn.has_answer or turn.acts)):
+        if child.has_answered and turn.has_faulty_answer():
             error = PeterError(session.reason)
             Internals(session).mark("error", str(error))
         if turn.is_over and (denied := turn.checkpoint.denied):

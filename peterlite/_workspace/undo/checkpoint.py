@@ -220,7 +220,8 @@ class Checkpoint:
             for step in self._open:
                 step.note_files()
                 step.written.add(path)
-                host_listeners.add(self._files.note_host_write)
+                if step.watch.is_background:
+                    host_listeners.add(self._files.note_host_write)
             self._files.before(path, tree=tree)
 
     def unsaved_file(self, path: str, *, tree: bool = False) -> tuple[str, str] | None:
