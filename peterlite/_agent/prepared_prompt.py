@@ -209,10 +209,10 @@ class PreparedPrompt:
                     "holds, as in list(items) or file.read(), or give the model the python tool."
                 )
             paths = (part for part in contents(obj) if isinstance(part, Path))
-            if any(map(os.path.exists, paths)):
+            if any(map(os.path.isfile, paths)):
                 raise UsageError(
-                    f"{name} names a file or folder, which a model with no tools cannot read. "
-                    "Attach text, as in path.read_text(), or give the model the read tool."
+                    f"{name} names a file, which a model with no tools cannot read. Attach its "
+                    "text, as in path.read_text(), or give the model the read tool."
                 )
         notes = {name: wording.text_note(name, text) for name, text in texts.items() if text}
         notice_secrets(self.attached, "\n".join(notes.values()))

@@ -39,8 +39,6 @@ _DELETING_COMMAND = re.compile(
     r"|clear-recyclebin|format-volume|-delete|/mir|/purge|/move?)(\.exe)?(?![\w-]|\.\w| *= )"
     r"|(::|\.)delete\w*\(|(%|foreach(-object)?) +delete\b"
 )
-# An argument that makes a program delete, as in `aws s3 rm` or `ssh host "rm a"`.
-_DELETING_ARGUMENT = re.compile(r"rm( .*)?|rb|rmdir|(--)?delete|remove|purge", re.DOTALL)
 _ESCAPES = re.compile(r"""[\^`]|['"] *\+ *['"]""")  # d^el, R`emove-Item and 'Remove' + '-Item'
 _SAYS = {"network": "uses the network: ", "install": "installs packages: "}
 
@@ -241,8 +239,6 @@ class Shell:
             getattr(self, "_" + traits["special"])(given)
         elif not traits and name not in _NOT_READERS:
             self.mentions(words)
-            if COMPUTED in "".join(words) and any(map(_DELETING_ARGUMENT.fullmatch, words)):
-                self.touch("delete", [COMPUTED])
 
     def starts(self, entry: TableEntry) -> None:
         """Note that the current command starts a program with this entry's level."""
@@ -393,6 +389,8 @@ _PLAIN_SED = re.compile(
     r"([pdq]|s/([^/\\]|\\.)*/([^/\\]|\\.)*/[gIp\d]*)\s*(;|$))+"
 )
 _DELETING_TASK = re.compile(r"(\w+[-:]|[a-z]+)?(clean(all)?|purge|uninstall)([-:]\w+)*")
+# An argument that makes a program delete, as in `aws s3 rm` or `ssh host "rm a"`.
+_DELETING_ARGUMENT = re.compile(r"rm( .*)?|rb|rmdir|(--)?delete|remove|purge", re.DOTALL)
 # How Perl, Ruby, Node, R and awk delete files, themselves or through a shell.
 _DELETING_CODE = re.compile(
     r"\b(unlink(Sync)?|rmdir(Sync)?|rmSync|rmtree|remove_tree|file\.remove|(file|dir)_delete)\b"
@@ -527,6 +525,13 @@ class ShellReader(Shell):
         """Note a delete of any file for a task such as `clean`, whose recipe is not read."""
         self.mentions(given.words)
         if any(map(_DELETING_TASK.fullmatch, given.operands)) and not given.has("-n", "--dry-run"):
+            self.touch("delete", [COMPUTED])
+
+    def _storage(self, given: Arguments) -> None:
+        """Note a delete of any file if a program is told to delete something that is computed."""
+        words = given.words
+        self.mentions(words)
+        if COMPUTED in "".join(words) and any(map(_DELETING_ARGUMENT.fullmatch, words)):
             self.touch("delete", [COMPUTED])
 
     def _windows_delete(self, given: Arguments) -> None:

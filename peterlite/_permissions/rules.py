@@ -23,6 +23,7 @@ from .._system.misnamed import listing, nearest, warn_once
 
 _CHANGES = ("file_write", "file_delete")
 _UNLINK = re.compile(r"os\.remove|((os|(pathlib\.)?Path)?\.)?unlink")  # names for one thing
+_TABLE_CLASS = re.compile(r"(\w+\.)?(DataFrame|LazyFrame|Series)")
 _MOST_COMMANDS = 256  # that one pattern's braces may stand for
 _LONG_OPTIONS = {"-f": "--force", "-r": "--recursive"}
 
@@ -149,7 +150,7 @@ def _names_command(pattern: str, command: str, strict: bool) -> bool:
         for wanted in (one, plain, f"{plain} *", from_regex, by_name, f"{by_name} *"):
             if any(_fits(spelled, wanted, strict) for spelled in commands):
                 return True
-        if _has_options(plain, commands[1]) or _has_operands(plain, commands[1]):
+        if _has_options(plain, commands[1]):
             return True
     return False
 
@@ -161,13 +162,8 @@ def _commands_meant(pattern: str) -> list[str]:
     if has_subcommand:  # git commit, push
         listed += [f"{program} {one}" for one in listed[1:] if one]
     general = re.sub(r" (\.\.\.|…|<[^<>]+>|\[[\w .-]+\])(?= |$)", "", pattern)
+    listed.append(re.sub(r"^(git (?:push|pull|fetch)) (?=\w)", r"\1 * ", general))  # any remote
     return list(filter(None, [pattern, *listed, *without_braces(general, _MOST_COMMANDS)]))
-
-
-def _has_operands(pattern: str, command: str) -> bool:
-    """Tell whether a command has a pattern's program and subcommand, and later its other words."""
-    wanted, given = pattern.lower().split(), command.lower().split()
-    return len(wanted) > 2 and wanted[:2] == given[:2] and set(wanted[2:]) <= set(given[2:])
 
 
 def _has_options(pattern: str, command: str) -> bool:
@@ -199,7 +195,9 @@ def _names_function(pattern: str, function: str, strict: bool) -> bool:
     if strict and _UNLINK.fullmatch(pattern) and _UNLINK.fullmatch(function):
         return True
     owner, _, name = pattern.rpartition(".")
-    if strict and owner and name != "*" and _fits(function, f".{name}", strict):
+    if strict and _TABLE_CLASS.fullmatch(owner) and _fits(function, f".{name}", strict):
+        return True
+    if strict and owner and function.lower() == f".{name.lower()}":
         # A method, of a class not known yet: DataFrame.to_csv or df.to_csv, but not os.remove.
         is_module = owner in sys.modules or owner.partition(".")[0] in sys.stdlib_module_names
         return owner.rpartition(".")[2][:1].isupper() or not is_module
@@ -518,22 +516,9 @@ def _check_path(rule: Rule, pattern: str, project: str, variables: Collection[st
         raise _mistake(rule, f"For every file write **, and for a folder {pattern}/.")
     if pattern in variables and rule.pattern.tool != "read":
         _doubt(rule, f"For the variable write python(var:{pattern}), and for a path {pattern}/.")
-    _check_inner_path(rule, pattern, project)
     _check_missing(rule, pattern, project)
     _check_inner_folder(rule, pattern, project)
     _check_suffix(rule, pattern)
-
-
-def _check_inner_path(rule: Rule, pattern: str, project: str) -> None:
-    """Refuse a path that exists only without the words around it, or with slashes for its dots."""
-    is_dotted = re.fullmatch(r"\w+(\.\w+)+", pattern)
-    paths = re.findall(
-        r"[\w./-]*\w/\w[\w./-]*", pattern.replace(".", "/") if is_dotted else pattern
-    )
-    if len(paths) != 1 or _WILD.search(pattern):
-        return
-    if os.path.lexists(os.path.join(project, paths[0])):
-        raise _wrong_name(rule, pattern, f"There is no such path. Did you mean {paths[0]}?")
 
 
 def _check_suffix(rule: Rule, pattern: str) -> None:
@@ -614,7 +599,7 @@ def _check_function(rule: Rule, name: str, variables: Collection[str]) -> None:
     if name not in (*known, *_OUR_NAMES.split()) and name in table("commands"):
         _doubt(rule, f"For the command, write python(sh:{name}).")
         return
-    if last == "*" and re.fullmatch("DataFrame|LazyFrame|Series", owner.rpartition(".")[2]):
+    if last == "*" and _TABLE_CLASS.fullmatch(owner):
         raise _mistake(rule, "Name the methods, as in fn:to_*,drop, or use python(var:NAME).")
     if "*" in last:
         return

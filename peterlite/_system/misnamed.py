@@ -39,6 +39,7 @@ _MISPLACED = {
     f"{places.FOLDER}/AGENTS.md": "AGENTS.md",
     f"{places.FOLDER}/agents.md": "AGENTS.md",
     f"{places.FOLDER}/CLAUDE.md": "CLAUDE.md",
+    f"{places.FOLDER}/instructions.md": "AGENTS.md",
     ".agents/AGENTS.md": "AGENTS.md",
     ".agent/skills": ".agents/skills",
     ".claude/CLAUDE.md": "CLAUDE.md",
@@ -46,6 +47,8 @@ _MISPLACED = {
     ".claude/.mcp.json": ".mcp.json",
     "peterlite.toml": places.SETTINGS,
     ".peterlite.toml": places.SETTINGS,
+    ".peterlite.settings.toml": places.SETTINGS,
+    ".peter/settings.toml": places.SETTINGS,
     "peterlite/settings.toml": places.SETTINGS,
 }
 _VARIABLES = (

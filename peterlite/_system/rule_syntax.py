@@ -23,6 +23,7 @@ _MEANT = {
     **{name: f"python(category:{name})" for name in CATEGORIES if name != "read"},
 }
 _FORM = re.compile(r"([\w*?-]+)\s*(?:\((.*)\))?", re.DOTALL | re.ASCII)
+_WORDED_PATH = re.compile(r"(under |inside |the |Path\()?([^()]+?)(?: folder| directory|\))?")
 _ITEMS = {
     "fn": r"[\w.*]+",
     "var": r"[\w*]+",
@@ -91,6 +92,11 @@ def other_paths(text: str, paths: tuple[str, ...]) -> tuple[str, ...]:
     typed = unquoted(text).partition("(")[2].removesuffix(")").strip()
     if re.search(r"[,;]|\\ ", typed):  # one name with a comma, or as a terminal writes a space
         found.append(typed.replace("\\ ", " ").replace("\\", "/"))
+    for path in paths:
+        if (worded := _WORDED_PATH.fullmatch(path)) and worded[2] != path:
+            found.append(unquoted(worded[2]))
+        elif re.fullmatch(r"\w+(\.\w+)+", path):  # as a module is named
+            found.append(path.replace(".", "/"))
     if not unquoted(text)[:1].islower():  # to Claude Code, `Edit(/a)` starts at the project
         found += (f".{path}" for path in paths if path.startswith("/") and f"/{path}" not in text)
     return tuple(found)

@@ -231,8 +231,9 @@ def _line_end(text: str, position: int) -> int:
 _MIXED = r"(?=[^\s\"'`,;|(]{8})(?=[\d!@#$%^&*+-]{0,40}[a-z])[\w!@#$%^&*+-]{0,80}?\d[a-z!@#$%^&*-]"
 _MIXED += r"[\w!@#$%^&*+-]{0,80}"
 # As people choose a password, and not as they name a cipher.
-_WORD_AND_NUMBER = r"(?!sha|argon|base|pbkdf)(?=\S{6})[a-z]{3,40}\d[\w!@#$%^&*+-]{0,80}"
-_WHOSE = r"(?: \([\w ]{1,20}\)| for [\w .-]{1,40}?)?"
+_WORD_AND_NUMBER = r"(?!sha|aes|argon|base|bcrypt|pbkdf|latin|oauth)(?=\S{6})[a-z]{3,40}\d"
+_WORD_AND_NUMBER += r"""(?:[^\s,;"'`]{0,80}[\w!@#$%^&*+-])?"""
+_WHOSE = r"(?: \((?!str|bytes|optional)[\w ]{1,20}\)| for [\w .-]{1,40}?)?"
 # Passwords in the files of Redis and Terraform, in XML properties, Markdown, SQL and sentences.
 _IN_SETTINGS = re.compile(
     r"(?:requirepass|masterauth) +\"?([^\s\"]+)"
@@ -241,8 +242,10 @@ _IN_SETTINGS = re.compile(
     r"|password(?::\*\*|\*\*:) +`?([^\s`]+)`?(?=\r*\n|\Z)"
     r"""|(?:password(?: is)?|\bsecret|secret_access_key) ["'](\w[^\s"']{0,200})["']"""
     rf"|(?:password(?: is| +\|)?|(?:api key|token|secret) is) +[`\"']?({_MIXED})"
-    rf"|(?:password{_WHOSE}(?::| is)|(?:, | and | with )password) +({_WORD_AND_NUMBER})"
-    r"|(?:api key|key is|\btoken(?: is)?) +(?!0x)(?=[a-z]*\d)(?=\d*[a-z])([a-z\d]{20,200})\b"
+    rf"|(?:(?<!failed )(?<!reset )(?<!changing )password{_WHOSE}(?::| is)"
+    rf"|(?:, | and | with )password) +({_WORD_AND_NUMBER})"
+    r"|(?:api key|\bmy (?:\w{1,20} )?(?:key|token) is|\buse token) +"
+    r"(?!0x)(?=[a-z]*\d)([a-z\d]{20,200})\b"
     r"|(?:pwd|password)%3d((?:(?!%3b)[\w%.+~-]){1,200})"  # in a quoted connection string
 )
 # A block of YAML, a section of TOML or a dict that holds several secrets, and each value in it.
@@ -286,7 +289,7 @@ _NAME_END = re.compile(
     r"|>|, ?(?=[\"'])|[ \t]{1,80}|,)"
 )
 _NAME_BACKWARD = re.compile(r"[\w-]*(?: (?i:ipa|ssecca|terces|etavirp)\b)?")
-_OPENING = re.compile(r"(?:Secret(?:Str|Bytes)\()?[bru]?(\"{3}|'{3}|\\{0,3}[\"'])")
+_OPENING = re.compile(r"(?:Secret(?:Str|Bytes)\()?[bruN]?(\"{3}|'{3}|\\{0,3}[\"'])")
 _LINE_START = re.compile(r"""(?:^|\n|["'])[ \t]*(?:[-#;] *|export |set |ENV )?[\w.-]*\Z""")
 _TO_LINE_END = re.compile(r"(?:[ \t]{0,8}(?!(?<=[ \t])#)\S)*")
 _STILL_OPEN = re.compile(r"""(?<![^\s\[({,:=])b?(\\{0,3}["'])(?=(?:(?!(?<!\\)\1).)*\Z)""")

@@ -11,28 +11,31 @@ from typing import NamedTuple
 STEM = "pass|psw|pwd|pw\\b|secret|token|key|auth|cred|cookie|sig|pat\\b"
 STEM += "|senha|contrase|kennwort|wachtwoord"
 
-_STAGE = r"(?:_(?:\d+|prod|production|dev|test|staging|live|old|new|hash|value|base|plain|v|db))*"
+_STAGE = r"(?:_(?:\d+|prod|production|dev|test|staging|live|old|new|hash|value|base|plain))*"
 _ALWAYS = re.compile(
     r"(?:pass_?(?:words?|wort|wd?|phrase|code)|(?:^|_)(?:ps?wd?)|(?<!top_)(?<!trade_)secret"
     r"|(?:^|_)(?:senha|contrasena|kennwort|wachtwoord|mot_de_passe)"
     r"|(?:api|secret|access|private|account|signing|encryption|master|license|app|auth|client"
     r"|subscription|consumer|service|shared)_?keys?(?:_id|_data)?"
     r"|(?:api|access|refresh|auth|bearer|session|secret|private|bot|github|gitlab|slack)_?tokens?"
-    r"|(?:db|database|sql|pg|postgres|redis|mongo|smtp|mail|ftp|ssh|proxy|admin|root|user|my)"
+    r"|(?:db|database|sql|pg|postgres|redis|mongo|smtp|mail|ftp|ssh|proxy|admin|root|user|^my)"
     r"_?(?:pass|pwd?)"
-    rf"){_STAGE}$"
+    rf")(?:_v|_db)?{_STAGE}$"
 )
 _UNLESS_A_WORD = re.compile(
     rf"(?:token|(?:^|_)(?:pass|auth|authorization|credentials?|creds|secrets)){_STAGE}$"
 )
 # As in PASSWORD_READONLY. The last word may name a fact about it, so the value decides.
-_QUALIFIERS = (
-    r"(?:_[a-z]+|_\d+){0,3}_"
-    r"(?!(?:file|path|dir|ur[li]|name|header|env|var|variable|ids?|arn|by|policy|type|version|algo"
-    r"|algorithm|scheme|method|address|account|contract|mint|symbol|endpoint)$)[a-z]+$"
+_FACT = r"(?:file|path|dir|url|name|header|env|var|variable|id|policy|type|algo|algorithm|scheme)$"
+_IF_MIXED = re.compile(
+    rf"(?:^|_)(?:password|passwd|api_?key|secret_key|access_token)_(?!{_FACT})[a-z]+$"
 )
-_IF_MIXED = re.compile(rf"(?:^|_)(?:password|passwd|api_?key|secret|access_token){_QUALIFIERS}")
-_IF_RANDOM = re.compile(rf"(?:^|_)(?:(?:key|pat|sig|signature|cookie){_STAGE}$|token{_QUALIFIERS})")
+# As in SECRET_CRM or PASSWORD_EU_PROD, which are as often ordinary settings.
+_IF_STRONG = re.compile(
+    r"(?:^|_)(?:password|passwd|api_?key|secret|token)(?!_last_)(?:_[a-z]+|_\d+){0,3}_"
+    rf"(?!{_FACT}|(?:by|arn|ref|address|contract|mint)$)[a-z]+$"
+)
+_IF_RANDOM = re.compile(rf"(?:^|_)(?:key|pat|sig|signature|cookie){_STAGE}$")
 _NEVER = re.compile(
     r"(?:^|_)(?:has|have|is|use|needs?|requires?|show|num|n|max|min|per|public|page|next"
     r"|continuation|eos|bos|pad|unk|sep|cls|mask|stop|start|end|first|last|sort|primary|foreign"
@@ -64,6 +67,7 @@ _WORD_OR_NUMBER = re.compile(
 )
 # One piece, with a letter, and with a digit or a symbol.
 _DISTINCTIVE = re.compile(r"(?=.*?[A-Za-z])(?=.*?[^A-Za-z_.-])[^\s*]{6,200}(?<!\.\.\.)(?<!…)")
+_STRONG = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[^\s(/.]{8,100}")
 _MEASURE_OR_DATE = re.compile(r"-?\d{1,3}(?:\.\d+(?:e-?\d+)?)?|\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?")
 
 
@@ -87,7 +91,7 @@ def _kind(name: str) -> re.Pattern[str] | None:
     words = _words(name)
     if _NEVER.search(words):
         return None
-    kinds = (_ALWAYS, _UNLESS_A_WORD, _IF_RANDOM, _IF_MIXED)
+    kinds = (_ALWAYS, _UNLESS_A_WORD, _IF_RANDOM, _IF_MIXED, _IF_STRONG)
     return next((one for one in kinds if one.search(words)), None)
 
 
@@ -116,6 +120,9 @@ def is_secret(name: str, value: str, *, in_column: bool = False) -> bool:
     if found is _IF_MIXED:
         is_mixed = re.fullmatch(r"(?=.*[A-Za-z])(?=.*\d)\S{6,}", value[:100])
         return bool(is_mixed and not re.match(r"\d{4}-\d\d-|u?int\d|float\d|datetime", value))
+    if found is _IF_STRONG:
+        may_be_data = in_column or "_" not in name or ("token" in name and name.islower())
+        return not may_be_data and (is_random(value) or bool(_STRONG.fullmatch(value)))
     if found is _UNLESS_A_WORD and not in_column:
         is_setting = re.search(r".(?:[_-]token|Token|_TOKEN|_PASS)$", name) and value.isalpha()
         is_ticker = value.isupper() and len(value) <= 5
@@ -171,6 +178,7 @@ CUT = r"(?:\.\.\.|…)"
 # Each format's name, what it starts with, and the least number of characters that follow.
 _FORMATS = (
     ("API key", r"sk-|gsk_|xai-|pplx-|csk-|r8_|nvapi-|tvly-", 20),
+    ("API key", r"lsv2_pt_|lsv2_sk_|pcsk_|sb_secret_|ntn_|ATATT3|dckr_pat_", 24),
     ("Stripe key", r"sk_live_|sk_test_|rk_live_|rk_test_|whsec_", 16),
     ("GitHub token", r"ghp_|gho_|ghu_|ghs_|ghr_|github_pat_", 30),
     ("GitLab token", r"glpat-", 20),
@@ -228,6 +236,10 @@ _OTHER_LOGINS = [
         r"""[^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']""",
         r"""azure\.account\.key[\w.-]{0,200}["'\s,=:]{1,20}([A-Za-z\d+/]{40,200}={0,2})""",
         r"(?:IDENTIFIED BY|identified by|PASSWORD|with password) '([^'\n]{1,200})'",
+        r"""auth ?= ?\(["'][^"'\n]{1,100}["'], ?["']([^"'\n]{1,200})["']\)""",
+        r"""ConvertTo-SecureString (?:-String )?["']([^"'$\n][^"'\n]{0,200})["']""",
+        r"""aws configure set aws_(?:secret_access_key|session_token) ["']?([\w/+=]{20,2000})""",
+        r"""(?:api|set)_key\(["']([\da-f]{32,64})["']""",
         r":([^\s:/\"']{1,200})@(?:tcp[46]?|unix)\(",  # Go's, for MySQL
         # A line of .pgpass: host:port:database:user:password
         r":(?:[56]4\d\d|\*):(?:\*|[A-Za-z_][\w-]{0,63}):"

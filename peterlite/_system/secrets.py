@@ -306,7 +306,7 @@ def redact(text: str, *, after: str = "", by_place: bool = True) -> str:
 
 def _is_memorable(name: str, value: str) -> bool:
     """Tell whether to hide a value from now on. A wrong guess would damage unrelated data."""
-    if name.lower() in ("token", "auth"):  # or a word, such as COVID-19 or OAuth2
+    if name.lower() == "token":  # or a word of a text, such as COVID-19
         return len(value) >= 2 * MIN_LENGTH and is_distinctive(value)
     return is_distinctive(value.rstrip(",;")) and not _ADDRESS.fullmatch(value)
 

@@ -228,7 +228,8 @@ def refuse_secret_column(inputs: Any) -> None:
     if not (tables.is_series(inputs) and _is_suspect(inputs.name)):
         return
     texts = [cell for cell in inputs.head(_SEARCHED).to_list() if isinstance(cell, str)]
-    if 2 * sum(is_secret(inputs.name, text, in_column=True) for text in texts) > len(texts):
+    words = (text for text in texts if " " not in text.strip())
+    if 2 * sum(is_secret(inputs.name, word, in_column=True) for word in words) > len(texts):
         raise UsageError(
             f"The column {inputs.name!r} seems to hold secrets, and each would be sent to the "
             "model. Nothing was sent. If you mean to send them, pass column.to_list()."

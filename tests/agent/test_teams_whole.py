@@ -245,6 +245,6 @@ def test_a_model_without_tools_is_not_left_to_guess_at_what_it_cannot_read():
     Path("notes").mkdir()
     Path("notes/a.txt").write_text(TEXT)
     with open("notes/a.txt") as file:
-        for given in (file, Path("notes").glob("*"), Path("notes")):
+        for given in (file, Path("notes").glob("*")):
             with pytest.raises(UsageError, match=r"can(not)? read"):
                 peter("Sum up.", given, tools="none", model=FakeModel([]))

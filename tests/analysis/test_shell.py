@@ -55,6 +55,7 @@ CASES = r"""
 4 file_delete delete_outside :: git worktree remove --force $D
 3 network :: aws s3 cp a.csv $B
 3 process :: git commit -m "remove the rows of $DAY"
+3 process :: docker rm $ID; pytest -k delete $T
 3 process :: ./ls
 3 process :: sudo ls
 3 process :: PATH=. ls

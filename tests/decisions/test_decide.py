@@ -660,7 +660,13 @@ def test_an_ordinary_column_with_such_a_name_is_sent(name, cells):
 @pytest.mark.parametrize("charset", ["us-ascii", "utf-8"])  # the second is sent as base64
 def test_an_email_is_one_input_whose_body_can_be_read(charset):
     message = MIMEText("Please refund my order.", "plain", charset)
-    model = FakeModel(lambda request: json.dumps({"yes" if "refund" in str(request) else "no": 1}))
+    message["Reply-To"] = "returns@example.com"
+
+    def judge(request):
+        is_whole = "refund" in str(request) and "returns@" in str(request)
+        return json.dumps({"yes" if is_whole else "no": 1})
+
+    model = FakeModel(judge)
     assert decide("Is it a complaint?", message, model=model).value is True
     assert decide("Is it a complaint?", [message], model=model).values == [True]
 

@@ -298,6 +298,10 @@ OVERWRITE = call("write", path="data/raw/a.csv", content="x")
         "Write",
         "Edit",
         "tool(write)",
+        "write(data/raw folder)",
+        "write(under data/raw)",
+        "write(Path('data/raw'))",
+        "write(data.raw)",
     ],
 )
 def test_a_path_rule_works_as_people_type_it(rule):

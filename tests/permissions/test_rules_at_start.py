@@ -53,10 +53,6 @@ MINE = tool(lambda: 1, name="send_mail")
         ("Bash(git:push)", "Start with a program"),
         ("Bash(--force)", "Start with a program"),
         ("python(fn:pd.DataFrame.*)", "Name the methods"),
-        ("write(data/raw folder)", "Did you mean data/raw?"),
-        ("write(under data/raw)", "Did you mean data/raw?"),
-        ("write(Path('data/raw'))", "Did you mean data/raw?"),
-        ("write(data.raw)", "Did you mean data/raw?"),
     ],
 )
 def test_a_rule_that_would_protect_nothing_stops_the_run(rule, spelling):

@@ -40,6 +40,8 @@ def write(name, text=SKILL):
         (".peterlite/config.toml", "settings.toml"),
         (".peterlit/settings.toml", ".peterlite"),
         ("peterlite.toml", "settings.toml"),
+        (".peter/settings.toml", "settings.toml"),
+        (".peterlite/instructions.md", "AGENTS.md"),
         (".agent/skills/a/SKILL.md", "Move .*agents"),
         ("mcp.json", ".mcp.json"),
         (".peterlite/.mcp.json", "mcp.json"),

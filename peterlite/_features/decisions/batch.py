@@ -88,7 +88,8 @@ def _is_email(obj: object) -> bool:
 
 
 def _has_base64_text(message: Any) -> bool:
-    texts = (part for part in message.walk() if part.get_content_maintype() == "text")
+    parts = (part for part in message.walk() if not part.get_filename())
+    texts = (part for part in parts if part.get_content_maintype() == "text")
     return any("base64" in str(part["Content-Transfer-Encoding"]).lower() for part in texts)
 
 
@@ -123,7 +124,7 @@ def encode_input(item: Any) -> str | None:
 def _plain(value: Any) -> Any:
     value = value.text if isinstance(value, Session) else unboxed(value)
     if _is_email(value) and _has_base64_text(value):
-        value = decoded_email(value)
+        value = {"headers": value.items(), "content": decoded_email(value)}
     if is_array(value) and not value.ndim:  # such as a masked cell
         value = value.tolist()
     if isinstance(value, set | frozenset):  # its own order differs in each process
