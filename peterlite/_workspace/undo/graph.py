@@ -7,12 +7,11 @@ read-only instead, which proves at no cost that a step left them alone.
 from __future__ import annotations
 
 import contextlib
-import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import accumulate
-from operator import iadd
+from itertools import accumulate, chain
+from operator import is_
 from types import ModuleType
 from typing import Any, Literal
 
@@ -415,11 +414,19 @@ class ContainerBatch:
         self.items = _joined(containers)  # of a dict, its keys
         self.values = _joined(map(dict.values, containers)) if kind is dict else []
 
+    def is_untouched(self) -> bool:
+        """Tell whether every container still holds the very same objects."""
+        containers = self.containers
+        values = map(dict.values, containers) if self.kind is dict else ()
+        return (
+            self.lengths == list(map(len, containers))
+            and all(map(is_, self.items, chain.from_iterable(containers)))
+            and all(map(is_, self.values, chain.from_iterable(values)))
+        )
+
     def changed(self) -> Iterator[tuple[Any, Any]]:
         """Yield each container that has changed, with a copy of it as it was."""
-        now = ContainerBatch(self.kind, self.containers)
-        is_same = same_items(self.items, now.items) and same_items(self.values, now.values)
-        if is_same and self.lengths == now.lengths:
+        if self.is_untouched():
             return
         ends = list(accumulate(self.lengths))
         for container, start, end in zip(self.containers, [0, *ends], ends, strict=False):
@@ -432,7 +439,7 @@ class ContainerBatch:
 
 
 def _joined(containers: Iterable[Any]) -> list[Any]:
-    return functools.reduce(iadd, containers, [])  # twice as fast as itertools.chain
+    return list(chain.from_iterable(containers))
 
 
 class RecordsSnapshot:
@@ -473,13 +480,18 @@ class RecordsSnapshot:
         self.others += of_type(types - {dict, list, tuple})
         following = changeable(_joined(of_type({tuple})), whole.kinds.of)
         for kind in (dict, list):
-            containers = of_type({kind})
+            containers, earlier = of_type({kind}), list[Any]()
             for start in range(0, len(containers), _BATCH):
                 batch = ContainerBatch(kind, containers[start : start + _BATCH])
                 self.batches.append(batch)
-                self.size += _POINTER * (2 * len(batch.lengths) + 2 * len(batch.items))
-                following += changeable(batch.items, whole.kinds.of)
+                self.size += _POINTER * (2 * len(batch.lengths) + len(batch.values))
                 following += changeable(batch.values, whole.kinds.of)
+                if len(earlier) == len(batch.items) and all(map(is_, earlier, batch.items)):
+                    batch.items = earlier  # most records have the same keys
+                else:
+                    earlier = batch.items
+                    self.size += _POINTER * len(batch.items)
+                    following += changeable(batch.items, whole.kinds.of)
         return following
 
 
@@ -524,14 +536,14 @@ class WriteLocks:
     def add(self, array: Any) -> bool:
         """Lock an array and those that it views. False if it could not be unlocked again."""
         with _lock:
-            chain = [one for one in _chain(array) if one.flags.writeable or id(one) in _locked]
+            arrays = [one for one in _chain(array) if one.flags.writeable or id(one) in _locked]
             try:
-                for one in chain:
+                for one in arrays:
                     if one.flags.writeable:
                         one.flags.writeable = True  # NumPy refuses this for memory of others
             except ValueError:
                 return False
-            for one in chain:
+            for one in arrays:
                 if id(one) not in self._held:
                     entry = self._held[id(one)] = _locked.setdefault(id(one), _Locked(one))
                     entry.users += 1
@@ -565,10 +577,10 @@ def _unlock(entry: _Locked) -> None:
 
 def _chain(array: Any) -> list[Any]:
     """List the arrays from the owner of the memory down to `array`."""
-    chain = [array]
-    while is_array(chain[0].base):
-        chain.insert(0, chain[0].base)
-    return chain
+    arrays = [array]
+    while is_array(arrays[0].base):
+        arrays.insert(0, arrays[0].base)
+    return arrays
 
 
 def _overlaps_itself(view: Any) -> bool:
