@@ -24,7 +24,6 @@ from .._system.misnamed import listing, nearest, warn_once
 _CHANGES = ("file_write", "file_delete")
 _UNLINK = re.compile(r"os\.remove|((os|(pathlib\.)?Path)?\.)?unlink")  # names for one thing
 _TABLE_CLASS = re.compile(r"(\w+\.)?(DataFrame|LazyFrame|Series)")
-_MOST_COMMANDS = 256  # that one pattern's braces may stand for
 _LONG_OPTIONS = {"-f": "--force", "-r": "--recursive"}
 
 
@@ -163,7 +162,7 @@ def _commands_meant(pattern: str) -> list[str]:
         listed += [f"{program} {one}" for one in listed[1:] if one]
     general = re.sub(r" (\.\.\.|…|<[^<>]+>|\[[\w .-]+\])(?= |$)", "", pattern)
     listed.append(re.sub(r"^(git (?:push|pull|fetch)) (?=\w)", r"\1 * ", general))  # any remote
-    return list(filter(None, [pattern, *listed, *without_braces(general, _MOST_COMMANDS)]))
+    return list(filter(None, [pattern, *listed, *without_braces(general)]))
 
 
 def _has_options(pattern: str, command: str) -> bool:
@@ -474,15 +473,10 @@ def _check_command(rule: Rule, command: str) -> None:
     if found := re.search(r" (\|\|?|&&|>>?) |; ", command):
         advice = f"Rules see one command at a time, never {found[0].strip()}."
         raise _mistake(rule, f"{advice} Write python(sh:{command[: found.start()]}).")
-    program, subcommand, *_ = [*command.lower().split(), ""]
+    program = command.split()[0].removesuffix("*").lower()
     if re.fullmatch(r"[!-].+|[a-z]{2,}:[a-z]\w*", program) and not program.startswith("sh:"):
         raise _mistake(rule, "Start with a program's name and a space, as in python(sh:git push).")
-    subcommands = [
-        name.partition(".")[2] for name in table("commands") if name.startswith(f"{program}.")
-    ]
-    if (near := nearest(subcommand, subcommands, cutoff=1)) not in (None, subcommand):
-        _misspelt(rule, subcommand, near, f"Did you mean {program} {near}?")
-    program = program.removesuffix("*")
+    _check_subcommand(rule, program, "".join(command.lower().split()[1:2]))
     known = {name.partition(".")[0] for name in table("commands")}
     if re.fullmatch("[a-z]{3,}", program) and program not in known and not shutil.which(program):
         whole = [
@@ -490,6 +484,15 @@ def _check_command(rule: Rule, command: str) -> None:
         ]
         if near := whole[0] if whole else nearest(program, known, cutoff=1):
             _misspelt(rule, program, near, f"There is no program {program}. Did you mean {near}?")
+
+
+def _check_subcommand(rule: Rule, program: str, typed: str) -> None:
+    from .._analysis.values import table
+
+    names = (name.partition(".") for name in table("commands"))
+    near = nearest(typed, [verb for owner, _, verb in names if verb and owner == program], cutoff=1)
+    if near and near != typed:
+        _misspelt(rule, typed, near, f"Did you mean {program} {near}?")
 
 
 def _check_variable(rule: Rule, name: str, variables: Collection[str]) -> None:

@@ -25,8 +25,8 @@ _ALWAYS = re.compile(
 _UNLESS_A_WORD = re.compile(
     rf"(?:token|(?:^|_)(?:pass|auth|authorization|credentials?|creds|secrets)){_STAGE}$"
 )
-# As in PASSWORD_READONLY. The last word may name a fact about it, so the value decides.
 _FACT = r"(?:file|path|dir|url|name|header|env|var|variable|id|policy|type|algo|algorithm|scheme)$"
+# As in PASSWORD_READONLY. The last word may name a fact about it, so the value decides.
 _IF_MIXED = re.compile(
     rf"(?:^|_)(?:password|passwd|api_?key|secret_key|access_token)_(?!{_FACT})[a-z]+$"
 )

@@ -146,10 +146,9 @@ def secret_named_by(path: str) -> str:
     if suffix.lower() in (".csv", ".tsv", ".py", ".js", ".html", ".css"):
         return ""
     name += suffix if suffix.lower() == ".key" else ""
-    if secret_shapes.name_kind(name):
-        return name
-    is_among_secrets = _SECRET_FOLDER.fullmatch(os.path.basename(folder))
-    return "secret" if is_among_secrets and not _NO_SECRET.search(name) else ""
+    if _SECRET_FOLDER.fullmatch(os.path.basename(folder)) and not _NO_SECRET.search(name):
+        return name if secret_shapes.always_holds_secret(name) else "secret"
+    return name if secret_shapes.name_kind(name) else ""
 
 
 def notice_cells(name: str, cells: Iterable[str], text: str) -> None:

@@ -264,7 +264,7 @@ def _secrets_in(variables: Mapping[str, Any]) -> Iterator[_SecretColumn]:
             for name, value in _members(holder):
                 if isinstance(name, str) and name_kind(name):
                     yield from _columns_in_value(name, value)
-                elif isinstance(value, str) and (login := _LOGIN.match(value)):
+                if isinstance(value, str) and (login := _LOGIN.match(value)):
                     yield _SecretColumn("password", [login[1]])
 
 

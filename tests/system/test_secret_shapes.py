@@ -1035,7 +1035,16 @@ def test_a_password_in_any_kind_of_settings_object(definition):
 
 
 @pytest.mark.parametrize(
-    "name", ["api_key.txt", "db_password", "secrets/fred.txt", "token.json", ".vault_pass"]
+    "name",
+    [
+        "api_key.txt",
+        "db_password",
+        "secrets/fred.txt",
+        "token.json",
+        ".vault_pass",
+        "secrets/token_fred",
+        "secrets/key",
+    ],
 )
 @pytest.mark.parametrize("in_code", [False, True])
 def test_a_file_that_is_named_for_the_one_secret_in_it(name, in_code):
