@@ -187,22 +187,27 @@ class RunVariables:
         """Note what a step has bound, here and in the other runs that use those names."""
         if not names:
             return
-        # After `total += 1` or `df = df.dropna()`, to compute one's own again would do harm.
-        updated = names.intersection(parsed(_code(call)).read)
-        updated.difference_update(ownership.own_variables(self._workspace, ()) if updated else ())
         with _lock:
             self._let_go(names)
             self._assigned |= names
             self._taken -= names
             self._updated -= names
-            for run in self._others():
-                if run._is_deferred:  # it comes afterwards, as a later call would
-                    run._let_go(names - run.replaced)
-                run._taken |= (names - updated) & run._assigned
-                run._updated |= updated & (run._assigned | run.attached.keys())
-                run._let_go(updated - run.replaced)
-                run.replaced |= names & run._rebound()
+            if others := self._others():
+                # After `total += 1` or `df = df.dropna()`, to compute one's own again does harm.
+                updated = names.intersection(parsed(_code(call)).read)
+                updated -= ownership.own_variables(self._workspace, ()).keys()
+                for run in others:
+                    run._note_assigned_by_another(names, updated)
             _runs.add(self)
+
+    def _note_assigned_by_another(self, names: set[str], updated: set[str]) -> None:
+        """Note that another run has bound `names`, and made the `updated` from their old values."""
+        if self._is_deferred:  # it comes afterwards, as a later call would
+            self._let_go(names - self.replaced)
+        self._taken |= (names - updated) & self._assigned
+        self._updated |= updated & (self._assigned | self.attached.keys())
+        self._let_go(updated - self.replaced)
+        self.replaced |= names & self._rebound()
 
     def _others(self) -> list[RunVariables]:
         return [run for run in _runs if run._workspace is self._workspace and run is not self]

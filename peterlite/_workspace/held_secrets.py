@@ -419,9 +419,11 @@ def _columns_in_file(path: str) -> list[_SecretColumn]:
 
 
 def _open_text(path: str) -> IO[str]:
-    import gzip
+    opener: Callable[..., IO[str]] = open
+    if path.lower().endswith(".gz"):
+        import gzip
 
-    opener = gzip.open if path.lower().endswith(".gz") else open
+        opener = gzip.open
     return opener(path, "rt", encoding="utf-8-sig", errors="replace", newline="")
 
 

@@ -459,10 +459,11 @@ class Watch:
 
     def _find_unattributed(self) -> None:
         """Find the changes that the code does not explain, and that another thread does."""
-        mentioned = set(words(self.code))
-        if self.bindings and not self._uses_any_name:  # then to read a name is not to rebind it
-            mentioned -= parsed(self.code).read.keys() - parsed(self.code).bound
-        named = self.bindings.keys() & (mentioned | self._predicted.keys())
+        mentioned = self.bindings.keys() & (set(words(self.code)) - self._predicted.keys())
+        if mentioned and not self._uses_any_name:  # then to read a name is not to rebind it
+            names = parsed(self.code)
+            mentioned -= names.read.keys() - names.bound
+        named = mentioned | (self.bindings.keys() & self._predicted.keys())
         doubtful = {*self.unpredicted(), *self.bindings} - (named - self.mutated.keys())
         if not (doubtful and self._threads) or self.has_siblings:
             return
