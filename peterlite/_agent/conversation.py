@@ -60,6 +60,11 @@ class Record:
         return [step for step in self.steps if isinstance(step, CodeStep)]
 
     @property
+    def created(self) -> set[str]:
+        """The variables that its code has made."""
+        return {name for step in self.code_steps for name in step.changes.get("created", ())}
+
+    @property
     def code(self) -> list[str]:
         return [step.code for step in self.code_steps if step.code]
 
@@ -97,8 +102,7 @@ class History:
 
     def assigned(self) -> set[str]:
         """Return the variables that the branch's code has made."""
-        steps = (step for record in self.branch() for step in record.code_steps)
-        return {name for step in steps for name in step.changes.get("created", ())}
+        return {name for record in self.branch() for name in record.created}
 
     def begin(self, prompt: str, **facts: Any) -> Record:
         """Start a turn under the head."""

@@ -183,8 +183,7 @@ def _between_turns(session: Session, own: OwnCode) -> OwnCode:
         for path, text in record.facts.get("files", {}).items():
             if text:
                 found[number - 1].append(_quoted(path, text))
-        made = {name for step in record.code_steps for name in step.changes.get("created", ())}
-        gone = gone - made if record.applied else gone | made
+        gone = gone - record.created if record.applied else gone | record.created
         found[number] = []
         for code in own.get(number, ()):
             is_off = not gone.isdisjoint(names_read([code]))

@@ -527,13 +527,18 @@ def _opened(obj: Any) -> Any:
         return list(obj)  # type: ignore[call-overload]
     if isinstance(obj, io.StringIO) and not obj.closed:
         return obj.getvalue()
-    if is_a(obj, "email.message", "Message"):
+    if is_email(obj):
         return decoded_email(obj)
     if not any("__repr__" in vars(kind) for kind in type(obj).__mro__[:-1]):
         public = {name: item for name, item in attributes(obj).items() if not name.startswith("_")}
         texts = {name: x for name, x in public.items() if any(map(_is_prose, _texts_in(x)))}
         return texts or obj
     return obj
+
+
+def is_email(obj: object) -> bool:
+    """Tell whether `obj` is a message of the `email` package."""
+    return is_a(obj, "email.message", "Message")
 
 
 def decoded_email(message: Any) -> dict[str, object] | str:

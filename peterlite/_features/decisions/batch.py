@@ -48,7 +48,7 @@ from ..._replay import format
 from ..._replay.send import fallback_cassette, send, stored_answer, stream_without_secrets
 from ..._system import audit, places, secrets, settings, terminal
 from ..._workspace import tables
-from ..._workspace.describe import decoded_email
+from ..._workspace.describe import decoded_email, is_email
 from ..._workspace.held_secrets import refuse_secret_column
 from ..._workspace.introspection import is_a, is_array
 from .. import progress
@@ -77,14 +77,10 @@ def split_inputs(inputs: Any) -> tuple[list[Any], Any] | None:
         return inputs.to_pylist(), None
     if isinstance(inputs, set | frozenset):
         raise UsageError("inputs must have an order, so that answers line up. Pass a list.")
-    if isinstance(inputs, str | bytes | Mapping | Session) or _is_email(inputs):
+    if isinstance(inputs, str | bytes | Mapping | Session) or is_email(inputs):
         return None
     is_many = isinstance(inputs, Iterable) and getattr(inputs, "ndim", 1) != 0
     return (list(inputs), None) if is_many else None
-
-
-def _is_email(obj: object) -> bool:
-    return is_a(obj, "email.message", "Message")
 
 
 def _has_base64_text(message: Any) -> bool:
@@ -123,7 +119,7 @@ def encode_input(item: Any) -> str | None:
 
 def _plain(value: Any) -> Any:
     value = value.text if isinstance(value, Session) else unboxed(value)
-    if _is_email(value) and _has_base64_text(value):
+    if is_email(value) and _has_base64_text(value):
         value = {"headers": value.items(), "content": decoded_email(value)}
     if is_array(value) and not value.ndim:  # such as a masked cell
         value = value.tolist()

@@ -131,8 +131,7 @@ class RemoteMember(Member):
 
     def own_variables(self, changing: Collection[str]) -> Mapping[str, OwnVariable]:
         """Return the variables that its code has created. The worker has only copies of others."""
-        steps = self.record.code_steps
-        return {name: OwnVariable(0) for step in steps for name in step.changes.get("created", ())}
+        return {name: OwnVariable(0) for name in self.record.created}
 
     def copies_only_read(self) -> set[str]:
         """Return the inputs in which its worker did no more than draw random numbers or read on."""
