@@ -21,7 +21,7 @@ _SYNONYMS |= {"rules": "settings.toml"}
 _SETTINGS_SUFFIX = r"(\.local)?(\.(toml|jsonc?|ya?ml|ini|cfg|txt))+"
 _SUFFIXES = {
     "": "",
-    ".md": r"\.(md|markdown|mdx|txt|rst)(\.md|\.txt)?",
+    ".md": r"(\.local|\.override)?\.(md|markdown|mdx|txt|rst)(\.md|\.txt)?",
     ".toml": _SETTINGS_SUFFIX,
     ".json": _SETTINGS_SUFFIX,
 }

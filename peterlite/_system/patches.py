@@ -21,6 +21,9 @@ from .._core.concurrency import process_lock
 from . import secrets
 from .audit import add_hook, database, is_watching, report, resolved, unobserved
 
+# Where the threads that watched code starts leave the errors that end them.
+thread_errors: contextvars.ContextVar[list[Exception]] = contextvars.ContextVar("thread_errors")
+
 
 def start_thread(start: Any, thread: Any) -> None:
     """Start a thread in a copy of this context, so that it keeps the guard and the run."""
@@ -29,7 +32,11 @@ def start_thread(start: Any, thread: Any) -> None:
     def run_in_context() -> None:
         vars(thread).pop("run", None)  # another wrapper may have been here first
         with installed():  # it may outlast the step
-            context.run(run)
+            try:
+                context.run(run)
+            except Exception as error:
+                context.get(thread_errors, []).append(error)
+                raise
 
     thread.run = run_in_context
     start(thread)

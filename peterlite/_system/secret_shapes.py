@@ -232,7 +232,8 @@ _OTHER_LOGINS = [
         r"""\.login\((?!(?:self\.)?request,|"Login")[^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']""",
         r"""(?:[Oo]racle(?:db)?\.connect\(["']|sqlplus )\w{1,100}/([^\s@"']{1,200})@""",
         # These drivers take the password by position, after the user or after the host and user.
-        r"(?:[Oo]racle(?:db)?\.connect\(|(?:m[sy]sql|MySQLdb)\.connect\([^,()\n]{1,100},)"
+        r"(?:[Oo]racle(?:db)?\.connect\("
+        r"|(?:(?:m[sy]sql|MySQLdb)\.connect|FTP(?:_TLS|Host)?)\([^,()\n]{1,100},)"
         r"""[^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']""",
         r"""azure\.account\.key[\w.-]{0,200}["'\s,=:]{1,20}([A-Za-z\d+/]{40,200}={0,2})""",
         r"(?:IDENTIFIED BY|identified by|PASSWORD|with password) '([^'\n]{1,200})'",

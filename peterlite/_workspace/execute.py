@@ -25,7 +25,7 @@ from typing import Any, NoReturn, TypeVar
 from .._analysis.names import Names
 from .._core.awaiting import on_own_loop
 from .._core.concurrency import Cancel, Cancelled, Halted, Scope, parse_python
-from .._system import audit
+from .._system import audit, patches
 from .fetches import fetching, follow_fetches, iterating, loaded
 from .introspection import HIDDEN_NAME, is_library, unedited
 from .output import NO_INPUT, Collector, capturing
@@ -192,12 +192,13 @@ def execute(
     cancel: Cancel,
     show: Callable[[Any], str],
 ) -> Execution:
-    """Run code in the workspace. Whatever it raises, Ctrl-C included, comes back as `error`."""
+    """Run code in the workspace. Whatever it or its threads raise comes back as `error`."""
     execution = Execution()
     before = None
     began = time.monotonic()
     host = os.getpid()
-    with capturing() as capture:
+    in_threads: list[Exception] = []
+    with capturing() as capture, Scope(patches.thread_errors, in_threads):
         streams = sys.stdin, sys.stdout, sys.stderr
         try:
             filename = _register(code)
@@ -228,6 +229,9 @@ def execute(
             execution.changes = before.close(finished=execution.error is None)
         execution.ran = _before_failure(code, execution.error) if execution.error else code
         execution.can_resume = bool(execution.error and _failed_at_once(code, execution.error))
+    if in_threads and execution.error is None:
+        execution.error = in_threads[0]
+        execution.notes.append("[A thread ended with this error. The rest of the code has run.]")
     return execution
 
 

@@ -130,6 +130,21 @@ def test_a_result_from_a_reply_that_was_cut_off_is_not_accepted():
         assert peter("Go.", model=FakeModel([cut, "Done."])).value is None
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_result_is_not_accepted_from_a_step_whose_thread_failed():
+    code = """
+import threading
+shares = []
+for n in (1, 0, 2):
+    thread = threading.Thread(target=lambda: shares.append(1 / n))
+    thread.start()
+    thread.join()
+peter.result(sum(shares))"""
+    model = FakeModel([py(code), py("peter.result(-1)"), "Done."])
+    s = peter("Go.", model=model, returns=float, mode="auto")
+    assert s.value == -1 and "ZeroDivisionError" in results(s)[0] and "dropped" in results(s)[0]
+
+
 def test_the_system_prompt_and_tools_are_small():
     request = peter.preview("Go.", model=FakeModel([]))
     assert request.tokens["system"] + request.tokens["tools"] < 785  # `ask` adds 65

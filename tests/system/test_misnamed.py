@@ -31,6 +31,8 @@ def write(name, text=SKILL):
         ("AGENTS.md.txt", "AGENTS.md"),
         ("AGENTS.txt", "AGENTS.md"),
         ("Claude.md", "CLAUDE.md"),
+        ("CLAUDE.local.md", "CLAUDE.md"),
+        ("AGENTS.override.md", "AGENTS.md"),
         (".claude/CLAUDE.md", "Move .*CLAUDE.md"),
         (".peterlite/AGENTS.md", "Move .*AGENTS.md"),
         (".peterlite/CLAUDE.md", "Move .*CLAUDE.md"),

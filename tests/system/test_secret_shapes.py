@@ -881,6 +881,7 @@ MIXED = "Tr0ub4dor-77x"
         'cx_Oracle.connect("scott/{}@db")',
         'cx_Oracle.connect("scott", "{}", "db/orcl")',
         'pymysql.connect("db", "ann", "{}", "sales")',
+        'ftplib.FTP_TLS("files", "ann", "{}")',
         'server.login("ann@example.org", "{}")',
         '{{"api_keys": {{"census": "{}", "note": "none"}}}}',
         '{{\n  "passwords": {{\n    "ann": "{}"\n  }}\n}}',

@@ -163,7 +163,7 @@ class RenderedTurn:
                 "Run", f"This failed with {kind}, but may have changed something first."
             )
             self._code(ast.unparse(attempt))
-        elif step.error:
+        elif step.error and step.rest:
             self._add_label("Run", f"The statement after this failed with {kind}, and is left out.")
         half = step.output[: len(step.output) // 2]  # a result that was printed shows twice
         is_twice = step.output == f"{half}\n{half}" and gives_result

@@ -164,7 +164,7 @@ class Member(Turn):
             changed = set(chain(*step.changes.values()))
             names -= changed
             if step.error:
-                names |= changed & self._changed_by(step.rest)
+                names |= changed & self._changed_by(step.rest or step.code)
             elif names:  # a repair may find nothing to change
                 names -= self._changed_by(step.code)
         is_due = names and self.replay_context.as_recorded("unfinished", True)
