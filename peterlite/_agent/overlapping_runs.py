@@ -7,7 +7,6 @@ step is stopped. Nothing is ever rebound, since the user may be working with it.
 from __future__ import annotations
 
 import ast
-import re
 import threading
 import time
 import weakref
@@ -26,8 +25,8 @@ from .._permissions.rules import Attempt
 from .._tools.python import CodeOutcome
 from .._workspace import ownership
 from .._workspace.changes import some
+from .._workspace.inputs import frames_in_sql
 from .._workspace.introspection import reached
-from .._workspace.tables import is_frame
 from .._workspace.undo.checkpointer import SCALARS, UNSET, same_item
 from .._workspace.undo.reach import imported_names, parsed
 
@@ -42,7 +41,6 @@ _TAKEN = (
     "Nothing was run: another agent in this workspace has assigned {} since you did. Compute yours "
     "again, in the step that uses it."
 )
-_IN_SQL = re.compile(r"""(?i)\b(?:from|join)\s+"?(\w+)""")  # DuckDB finds a frame by its name
 
 
 class _RunningStep(NamedTuple):
@@ -221,8 +219,7 @@ def _read(code: str, workspace: dict[str, Any]) -> list[str]:
     """List the variables that code reads, also through its functions and its SQL."""
     names = parsed(code)
     texts = (str(node.value) for node in ast.walk(tree_of(code)) if isinstance(node, ast.Constant))
-    tables = set(_IN_SQL.findall("\n".join(texts))) - names.bound
-    frames = (name for name in tables if is_frame(workspace.get(name)))
+    frames = set(frames_in_sql("\n".join(texts), workspace)) - names.bound
     return reached([*names.read, *frames], workspace)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .._analysis.names import Names, names_read, tree_of
+from .._analysis.names import names_read
 from .._core import extensions
 from .._core.messages import Reply
 from .changes import is_hidden
@@ -17,7 +17,7 @@ from .held_secrets import HeldSecrets
 from .introspection import is_peterlites, is_random_function, reached
 from .reads import MISSING, Reads
 from .tables import is_frame, structure
-from .undo.reach import words
+from .undo.reach import parsed, words
 
 AGENTS_OWN = "as the agent left it"
 _DESCRIPTION, _SHAPE = "description of ", "shape of "
@@ -163,9 +163,13 @@ def variables_read(codes: list[str], workspace: dict[str, Any]) -> list[str]:
     """List the names that code reads. To DuckDB and polars, a table in SQL can be a variable."""
     names = names_read(codes)
     for code in (code for code in codes if _RUNS_SQL.search(code)):
-        frames = [name for name in _TABLE.findall(code) if is_frame(workspace.get(name))]
-        names += (name for name in frames if name not in Names(tree_of(code)).bound)
+        names += (n for n in frames_in_sql(code, workspace) if n not in parsed(code).bound)
     return names
+
+
+def frames_in_sql(text: str, workspace: dict[str, Any]) -> list[str]:
+    """List the variables with a frame that SQL in this text names as a table."""
+    return [name for name in _TABLE.findall(text) if is_frame(workspace.get(name))]
 
 
 def description(obj: object, specs: Sequence[extensions.Spec]) -> str | None:
