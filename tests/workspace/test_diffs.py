@@ -512,3 +512,22 @@ def test_a_write_in_the_users_transaction_is_not_called_committed():
     s = act("peter.sql('insert into t values (2)', db)", workspace={"db": db})
     assert "not committed" in str(s.changes)
     db.close()
+
+
+@pytest.mark.parametrize("first", ["drop(index=0)", "sort_values('town')"])
+def test_rows_that_were_numbered_anew_and_then_filtered_have_no_changed_cells(first):
+    code = f"df = df.{first}.reset_index(drop=True)\ndf = df[df.id != 3]"
+    diff = act(code, workspace={"df": frame()}).changes.tables["df"]
+    assert diff.unmatched and not diff.cells_changed
+
+
+@pytest.mark.parametrize("code", ["d['jan'] = d['jan'].dropna()", "d['jan'].dropna(inplace=True)"])
+def test_the_receipt_shows_rows_lost_from_a_dict_of_frames(code):
+    s = act(code, workspace={"d": {"dec": frame(), "jan": frame()}})
+    assert "in jan: 2 rows removed" in str(s.changes) and "dec" not in str(s.changes)
+
+
+def test_an_array_that_changed_through_a_view_is_not_said_to_be_the_same():
+    whole = np.arange(6.0)
+    s = act("part += 1", workspace={"whole": whole, "part": whole[:3]})
+    assert "whole" in s.changes.mutated and "0 changed" not in str(s.changes)

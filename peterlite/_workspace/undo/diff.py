@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from itertools import compress, count
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import compress, count, islice
 from operator import is_, is_not, ne
 from typing import Any
 
@@ -31,13 +31,28 @@ def compare(old: Any, new: Any, snapshots: Iterable[ObjectSnapshot]) -> TableDif
         if tables.library(old) and tables.library(new):
             return _table_diff(_table(old, saved), _table(new, {}), _edited(old, saved))
         if is_array(old) and is_array(new):
-            return _array_line(array_as_saved(old, state), plain(new))
+            # A change through a view is saved with the view, and a mask is not compared.
+            is_whole = (state is not None or old is not new) and not hasattr(new, "mask")
+            return _array_line(array_as_saved(old, state), plain(new)) if is_whole else ""
         if type(old) is type(new) and type(old) in (list, dict, set):
-            return _container_line(old if state is None else state, new, len(_edited(old, saved)))
+            before = old if state is None else state
+            line = _container_line(before, new, len(_edited(old, saved)))
+            return "; ".join(filter(None, [line, *_tables_inside(before, new, saved)]))
     except Exception as error:  # cells can hold objects of any kind
         why = f"comparing them raised {type(error).__name__}"
         return TableDiff(unmatched=why) if tables.library(old) else ""
     return ""
+
+
+def _tables_inside(old: Any, new: Any, saved: Mapping[int, ObjectSnapshot]) -> Iterator[str]:
+    """Describe the first changed tables in a dict of them, such as a workbook's sheets."""
+    if type(old) is not dict or not tables.library(next(iter(old.values()), None)):
+        return
+    pairs = ((key, was, new.get(key)) for key, was in old.items() if tables.library(was))
+    changed = (pair for pair in pairs if pair[1] is not pair[2] or id(pair[1]) in saved)
+    for key, was, now in islice(changed, _EXAMPLES):
+        if (diff := compare(was, now, saved.values())) and diff != TableDiff():
+            yield f"in {_shown(key)}: {diff}"
 
 
 def _edited(outer: Any, saved: Mapping[int, ObjectSnapshot]) -> set[int]:
@@ -235,6 +250,8 @@ def _table_diff(old: Table, new: Table, edited: set[int]) -> TableDiff:
     is_by_label = isinstance(rows, tuple) and not isinstance(rows[0], slice)
     if is_by_label and old.height == new.height and _are_all_equal(old, pairs):
         rows = slice(None), slice(None)  # only the labels have changed
+    elif is_by_label and _seem_renumbered(old, pairs, *rows):
+        rows = "they seem to have been numbered anew"
     if isinstance(rows, str):
         diff.unmatched = rows
         return diff
@@ -302,6 +319,17 @@ def _seem_moved(table: Table, kept: list[Any], differing: list[Any]) -> bool:
     before, after = (table.hashes(list(side)).to_list() for side in zip(*differing, strict=True))
     changed = [now for was, now in zip(before, after, strict=True) if was != now]
     return 2 * sum(map(set(before).__contains__, changed)) > len(changed)
+
+
+def _seem_renumbered(table: Table, pairs: list[Any], old_rows: Any, new_rows: Any) -> bool:
+    """Tell whether most rows that differ under their number were there before, under another."""
+    alike = [(was, now[new_rows]) for _, was, now in pairs if was.dtype == now.dtype]
+    differing = (was for was, now in alike if not _are_equal(table, was[old_rows], now))
+    if table.index.dtype.kind != "i" or len(list(islice(differing, 2))) < 2:
+        return False
+    before, after = (table.hashes(list(side)).to_numpy() for side in zip(*alike, strict=True))
+    changed = after[after != before[old_rows]]
+    return bool(2 * sys.modules["numpy"].isin(changed, before).sum() > len(changed))
 
 
 def _count_cells(diff: TableDiff, name: Any, old: Any, new: Any, table: Table, rows: Any) -> None:
