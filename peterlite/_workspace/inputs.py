@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,17 +13,20 @@ from typing import Any
 from .._analysis.names import names_read
 from .._core import extensions
 from .._core.messages import Reply
+from .._system.secret_shapes import name_kind
 from .changes import is_hidden
 from .held_secrets import HeldSecrets
-from .introspection import is_peterlites, is_random_function, reached
+from .introspection import is_library, is_peterlites, is_random_function, reached
 from .reads import MISSING, Reads
 from .tables import is_frame, structure
+from .undo.checkpointer import UNSET
 from .undo.reach import parsed, words
 
 AGENTS_OWN = "as the agent left it"
 _DESCRIPTION, _SHAPE = "description of ", "shape of "
 _MOST_SHAPES = 50
 _RUNS_SQL = re.compile(r"\.(?:sql|execute|query)\(")
+_DOTTED = re.compile(r"(?<![\w.])(\w+)\.(\w+)")
 _TABLE = re.compile(r'(?i)\b(?:from|join|pivot|summarize|describe)(?:\s|\\n)+"?(\w+)')
 
 
@@ -64,6 +68,8 @@ class Inputs:
         # Most steps mention nothing new, which their words show without parsing them.
         if fresh := self._fresh(words(" ".join(codes))):
             fresh = self._fresh(variables_read(codes, self._workspace))
+        in_modules = module_values(" ".join(codes), self._workspace)
+        fresh += (name for name in in_modules if name not in self._counted)
         attached = self._attached if first_step else []
         names = list(dict.fromkeys([*attached, *fresh]))
         self._counted.update(names)
@@ -85,9 +91,9 @@ class Inputs:
         from .fingerprint import METHOD, try_fingerprint, warn_unread
 
         variable = name.removeprefix(_DESCRIPTION).removeprefix(_SHAPE)
-        if variable not in self._workspace:
+        obj, method = value_of(variable, self._workspace), method or METHOD
+        if obj is UNSET:
             return MISSING
-        obj, method = self._workspace[variable], method or METHOD
         if name.startswith(_DESCRIPTION):
             obj = description(obj, self._specs)
         elif name.startswith(_SHAPE):
@@ -170,6 +176,31 @@ def variables_read(codes: list[str], workspace: dict[str, Any]) -> list[str]:
 def frames_in_sql(text: str, workspace: dict[str, Any]) -> list[str]:
     """List the variables with a frame that SQL in this text names as a table."""
     return [name for name in _TABLE.findall(text) if is_frame(workspace.get(name))]
+
+
+def module_values(code: str, workspace: Mapping[str, Any]) -> list[str]:
+    """List the values in the user's modules that code names, such as `config.TAX`."""
+    found = []
+    for owner, attribute in dict.fromkeys(_DOTTED.findall(code)):
+        module = workspace.get(owner)
+        if not isinstance(module, ModuleType) or is_library(module.__name__):
+            continue
+        value = vars(module).get(attribute, UNSET)
+        is_data = not (value is UNSET or callable(value) or isinstance(value, ModuleType))
+        # Each machine has its own secrets and paths. The files that are read count instead.
+        is_path = isinstance(value, str | Path) and os.path.isabs(value)
+        if is_data and not (is_path or name_kind(attribute) or is_hidden(attribute)):
+            found.append(f"{owner}.{attribute}")
+    return found
+
+
+def value_of(name: str, workspace: Mapping[str, Any]) -> Any:
+    """Return what a variable or one of the `module_values` holds, or UNSET."""
+    owner, _, attribute = name.partition(".")
+    value = workspace.get(owner, UNSET)
+    if not attribute:
+        return value
+    return vars(value).get(attribute, UNSET) if isinstance(value, ModuleType) else UNSET
 
 
 def description(obj: object, specs: Sequence[extensions.Spec]) -> str | None:

@@ -21,7 +21,7 @@ from .._analysis.paths import PathContext, file_effect, inside
 MISSING = "missing"
 # The actions that it heeds. A "picture" is a kind, a hash, and whether the model is sent it.
 ACTIONS: tuple[str, ...] = ("read", "list", "glob", "move", "write", "scratch", "sql", "process")
-ACTIONS += ("names", "picture")
+ACTIONS += ("admitted", "names", "picture")
 _LIST = "list "
 _PLACES = ("./", "../", "~/")
 _SYSTEM = ("/bin/", "/dev/", "/proc/", "/sys/", "/usr/bin/", "/usr/local/bin/")
@@ -74,12 +74,12 @@ class Reads:
             elif kind == "scratch":
                 self._scratch.append(target)
             elif kind == "sql":
-                self.note_names(quoted_texts(target), patterns=True)
+                self.note_names([*quoted_texts(target), *target.split()], patterns=True)
             elif kind == "names":
                 self.note_names(target, patterns=True)
             elif kind == "picture":
                 self._note_picture(*target)
-            elif kind == "process":
+            elif kind in ("process", "admitted"):
                 command, folder = target
                 line = command if isinstance(command, str) else "\n".join(command)
                 words = [*quoted_texts(line), *re.split(r"[\s<>|;=]", line)]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import py, python, unreachable
+from support import posix_only, py, python, unreachable
 
 from peterlite import Describer, DriftError, FakeModel, Image, PeterWarning, cassette, peter
 
@@ -160,6 +160,33 @@ def test_a_file_elsewhere_is_matched_on_its_content(tmp_path_factory):
         replay(workspace={"place": places[2]})
 
 
+def test_a_value_in_a_module_of_the_users():
+    config = types.ModuleType("config")
+    config.TAX, config.PASSWORD = 0.2, "one"
+    record("net = 1 - config.TAX\nsize = len(config.PASSWORD)", workspace={"config": config})
+    config.PASSWORD = "two"
+    replay(workspace={"config": config})
+    config.TAX = 0.75
+    with pytest.raises(DriftError, match=r"config\.TAX"):
+        replay(workspace={"config": config})
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        posix_only("done = peter.sh('sort a.csv > sorted.csv')"),
+        "import duckdb\nrows = duckdb.sql('select * from a.csv').fetchall()",
+    ],
+)
+def test_a_file_that_a_command_or_a_query_names_without_quotes(code):
+    save(1, ".")
+    record(code)
+    replay()
+    save(2, ".")
+    with pytest.raises(DriftError, match=r"a\.csv has changed"):
+        replay()
+
+
 def test_a_file_that_has_appeared():
     record("from pathlib import Path; p = Path('extra.txt'); text = p.exists() and p.read_text()")
     Path("extra.txt").write_text("1")
@@ -271,9 +298,10 @@ def test_an_image_that_is_attached_or_that_a_tool_gives():
     ],
 )
 def test_a_figure_counts_by_its_data(draw):
-    source = types.ModuleType("source")  # a module's variables are not hashed
+    source = types.ModuleType("source")
     source.y = [1, 2]
-    code = f"from matplotlib.figure import Figure\ny = source.y\nmade = Figure().subplots().{draw}"
+    code = f"from matplotlib.figure import Figure\nmade = Figure().subplots().{draw}"
+    code = f"y = vars(source)['y']\n{code}"  # so that only the figure can tell
     record(code, workspace={"source": source})
     replay(workspace={"source": source})
     source.y = [1, 3]
@@ -314,7 +342,7 @@ def test_times_in_the_data_count(spelling, padding):
     source, now = types.ModuleType("source"), datetime.datetime.now()
     first, second = (now - datetime.timedelta(minutes=n) for n in (67, 22))
     source.text = first.strftime(spelling).center(padding, "_").replace("_", "_ ")
-    record("print(source.text)", workspace={"source": source})
+    record("print(vars(source)['text'])", workspace={"source": source})
     replay(workspace={"source": source})
     source.text = second.strftime(spelling).center(padding, "_").replace("_", "_ ")
     with pytest.raises(DriftError, match="result of step 1"):
@@ -330,7 +358,7 @@ def test_a_clock_that_a_library_read_is_set_aside():
 
 def test_the_error_shows_what_counted_and_not_what_was_set_aside():
     source = types.ModuleType("source")
-    code = "kept = [object() for _ in range(40)]\nprint(*kept, source.total, sep='\\n')"
+    code = "kept = [object() for _ in range(40)]\nprint(*kept, vars(source)['total'], sep='\\n')"
     source.total, first = "total 10", {"source": source}
     record(code, workspace=first)
     source.total = "total 11"

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ..._workspace.introspection import is_a
+from ..._workspace.tables import is_frame
 from .block import is_result, parse
 from .hashes import shape
 from .layout import last_name
@@ -111,6 +112,9 @@ class CopyFinder:
             if all(copy.value != position for copy in copies):
                 sources = self._showing(position) or frozenset([PREVIEW])
                 copies.append(CopiedValue(position, sources))
+        for divisor in self._typed_lengths(statement):
+            if all(copy.value != divisor for copy in copies):
+                copies.append(CopiedValue(divisor, frozenset([PREVIEW])))
         for flag in _typed_flags(statement):
             alone = re.compile(rf"^(?:np\.)?{flag}_?$", re.IGNORECASE | re.MULTILINE)
             showing = [name for name, output in self._outputs.items() if alone.search(output.text)]
@@ -168,6 +172,18 @@ class CopyFinder:
                 spellings = (position, _ORDINALS.get(position, position))
                 if not (is_usual or any(map(self._asked.holds, spellings))):
                     yield position
+
+    def _typed_lengths(self, statement: ast.stmt) -> Iterator[int]:
+        """Yield each number that divides a sum, and is the length of what was summed."""
+        for node in ast.walk(statement):
+            if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div)):
+                continue
+            divisor, summed = getattr(node.right, "value", None), ast.unparse(node.left)
+            if type(divisor) is not int or self._asked.holds(divisor) or "sum(" not in summed:
+                continue
+            objects = (self._workspace.get(name, "") for name in re.findall(r"\w+", summed))
+            if any(len(obj) == divisor for obj in objects if is_frame(obj) or type(obj) is list):
+                yield divisor
 
     def _is_arranged(self, expression: ast.AST) -> bool:
         """Tell whether code has sorted or filtered the rows of this expression."""

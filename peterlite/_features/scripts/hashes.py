@@ -23,7 +23,7 @@ from ..._workspace import tables
 from ..._workspace.caller import name_objects
 from ..._workspace.changes import is_hidden, some
 from ..._workspace.fingerprint import METHOD, fingerprint, try_fingerprint
-from ..._workspace.inputs import description, variables_read
+from ..._workspace.inputs import description, module_values, value_of, variables_read
 from ..._workspace.introspection import (
     is_library,
     is_peterlites,
@@ -31,6 +31,7 @@ from ..._workspace.introspection import (
     reached,
 )
 from ..._workspace.reads import MISSING, Reads
+from ..._workspace.undo.checkpointer import UNSET
 from .block import ScriptBlock, digest, parse
 from .layout import last_name
 
@@ -124,6 +125,7 @@ UNKNOWN = "unknown"  # as a block's `data`: nobody watched what its code read
 EARLIER = "^earlier"  # stands for the data of the conversation's earlier turns
 OUTPUT = "^output"  # begins the name of a step's output, which is known only once it has run
 _DESCRIBED = "^description of "  # begins the name of what a describer said of an object
+_IN_MODULE = "^value "  # begins the name of a value in a module of the user's
 _WROTE = "^wrote "  # begins the name of a file that the code makes, which no listing counts
 _PICTURE = re.compile(r"\w+ \d+")
 _UNNAMED_METHOD = re.compile(r"[0-9a-f]{8}")  # as the first release wrote them
@@ -173,6 +175,9 @@ class InputHashes:
                 self._hashes[name] = self._hash(obj)
                 if isinstance(columns := shape(obj), dict):
                     self.shapes[name] = columns
+        for name in module_values(code, self._workspace):
+            if name.partition(".")[0] in self.before and _IN_MODULE + name not in self._hashes:
+                self._hashes[_IN_MODULE + name] = self._hash(value_of(name, self._workspace))
         for effect in effects_of(risk(code, self._workspace)):
             if effect.path and effect.category == "read":
                 self.read_file(effect.path)
@@ -241,10 +246,9 @@ class DataNow:
             return ""
         if is_file(name):
             return _spelled(self._files.hash_now(name)) if method else _first_file_hash(name)
-        variable = name.removeprefix(_DESCRIBED)
-        if variable not in self._objects:
+        obj = value_of(name.removeprefix(_DESCRIBED).removeprefix(_IN_MODULE), self._objects)
+        if obj is UNSET:
             return MISSING
-        obj = self._objects[variable]
         if name.startswith(_DESCRIBED):
             obj = description(obj, self._specs)
         if not method:
