@@ -48,6 +48,7 @@ _START = 4  # characters, by which the cells of a long column are sifted
 # A password of letters alone, as in postgres://postgres:postgres@, is hidden only in its address.
 _LOGIN = re.compile(r"[\w+:]{1,40}://[^\s/:@]*:(?![A-Za-z]+@)([^\s/]{1,200})@")
 _LABEL = re.compile(r"[A-Za-z]{0,15}|[A-Za-z]*_[A-Za-z_]*|\[\w+\]")  # such as a column's name
+_ERROR = re.compile(r"(?:Caused by )?[\w.]*(?:Error|Exception)\b")
 _LEAVES = (str, bytes, int, float, type(None), date, timedelta)
 _DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".gz")
 _SQLITE = (".db", ".db3", ".sqlite", ".sqlite3")
@@ -254,7 +255,9 @@ def _lines_about(name: str, text: str, code: str) -> str:
     is_printed = re.search(rf"""\bprint\b.*(?:[\[(]["']|[.,({{ ]){re.escape(name)}\b""", code)
     if is_printed or ".values()" in code:
         return text
-    return "\n".join(line for line in text.splitlines() if name in line)
+    is_used = re.search(rf"\b{re.escape(name)}\b", code)  # so an error may quote it
+    lines = text.splitlines()
+    return "\n".join(line for line in lines if name in line or (is_used and _ERROR.match(line)))
 
 
 def _secrets_in(variables: Mapping[str, Any]) -> Iterator[_SecretColumn]:

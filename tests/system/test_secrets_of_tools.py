@@ -34,3 +34,12 @@ def test_a_servers_short_secret_is_hidden_under_any_name():
     model = FakeModel([py("print(said)"), "Done."])
     peter("Look.", model=model, workspace={"said": "opened with k9x2q"}, mode="auto")
     assert "opened with [secret:LAB]" in model.requests[1].messages[-1].text
+
+
+def test_a_plain_password_is_hidden_in_the_error_of_code_that_used_it():
+    def connect(word):
+        raise ConnectionError(f"login failed with {word} on db1")
+
+    model = FakeModel([py("connect(password)"), "Done."])
+    peter("Look.", model=model, workspace={"connect": connect, "password": "sunshine"}, mode="yolo")
+    assert "failed with [secret:password] on db1" in model.requests[1].messages[-1].text
