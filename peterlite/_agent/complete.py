@@ -8,7 +8,7 @@ from typing import Any
 
 from .._core.errors import UsageError, choose, expect, warn
 from .._core.loop import ReplayContext
-from .._core.messages import Message, Reply
+from .._core.messages import UNFINISHED, Message, Reply
 from .._core.model import Model, Request
 from .._models.choose import name_if_chosen, resolve
 from .._replay.send import send
@@ -75,6 +75,8 @@ def complete(
         gate.environment.count(reply)
     if output and not reply.tool_calls:
         return replace(reply, value=output.read(reply))
+    if reply.stop in UNFINISHED:
+        warn(UNFINISHED[reply.stop])
     return reply
 
 

@@ -39,13 +39,13 @@ class Record:
         self.unmet: list[str] = []  # ids of require rules
         self.unverified: list[str] = []  # numbers in the answer that nothing supports
         self.refusals: list[str] = []  # the reasons that the user gave for saying no
+        self.incomplete = ""  # why a team's value is not whole, and so cannot be read
         self.reply: Reply | None = None
         self.applied = True  # whether the workspace holds what it did
         self.cut_off = False  # its process died inside a call
         # These go with the process.
         self.value: Any = None
         self.has_dropped_value = False  # a step's result was not accepted, and none came after it
-        self.incomplete = ""  # why a team's value is not whole, and so cannot be read
         self.withheld_because = ""  # of a block's answer; reading `text` raises with it
         self.children: dict[Any, Any] = {}
         self.figures: list[Figure] = []
@@ -149,12 +149,13 @@ class History:
         """Set the status of the current turn."""
         self._record.status, self._record.reason = status, reason
         record = self._record
-        lists = {
+        known = {
+            "incomplete": record.incomplete,
             "unmet": record.unmet,
             "unverified": record.unverified,
             "refusals": record.refusals,
         }
-        caveats = {name: items for name, items in lists.items() if items}
+        caveats = {name: items for name, items in known.items() if items}
         self._write("status", status=status, reason=reason, usage=self.usage, **caveats)
 
     def keep_checkpoint(self, record: Record) -> None:
@@ -179,9 +180,9 @@ class History:
                 theirs.withheld_because,
                 theirs.refusals,
             )
+            self._record.incomplete = theirs.incomplete
             self.mark(theirs.status, theirs.reason)
             self._record.value, self._record.cursor = theirs.value, theirs.cursor
-            self._record.incomplete = theirs.incomplete
 
     def move(self, head: Record | None, turns: list[Record], *, forward: bool) -> None:
         """Move the head for an undo or redo, and mark `turns` as undone or applied."""

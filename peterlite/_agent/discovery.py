@@ -231,7 +231,7 @@ _TOOLS = {
 
 
 def agent_definition(name: str | os.PathLike[str]) -> dict[str, Any]:
-    """Read an `Agent`'s keyword arguments from `agents/NAME.md` or a Markdown file's path."""
+    """Read an `Agent`'s keyword arguments and `deny` rules from `agents/NAME.md` or a path."""
     if isinstance(name, str) and not name.lower().endswith(".md"):
         known = named_files("agents", ".md")
         if name not in known:
@@ -258,4 +258,14 @@ def agent_definition(name: str | os.PathLike[str]) -> dict[str, Any]:
         found["tools"] = ["none", *sorted(filter(None, allowed - denied))]
     elif any(denied):
         found["tools"] = [f"-{tool}" for tool in sorted(filter(None, denied))]
+    if rules := list(filter(None, map(_as_rule, given.get("disallowedTools", ())))):
+        found["deny"] = rules
     return found
+
+
+def _as_rule(disallowed: str) -> str:
+    """Return the deny rule for an entry of disallowedTools, if removing a tool is not enough."""
+    name = disallowed.lower().partition("(")[0]
+    if name in ("read", "write", "edit"):  # code can do these too
+        return disallowed
+    return "" if name in _TOOLS or "(" in disallowed else f"tool({disallowed})"

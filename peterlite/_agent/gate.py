@@ -234,7 +234,10 @@ class Gate:
 
 def rules_in(given: settings.Settings) -> list[Rule]:
     """Return the rules of these settings, each with where it was set."""
-    return [Rule(effect, text, str(origin)) for effect, text, origin in given.rules]
+    return [
+        Rule(effect, text, str(origin), project=origin.project)
+        for effect, text, origin in given.rules
+    ]
 
 
 def current_gate() -> Gate | None:

@@ -7,7 +7,7 @@ import functools
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from itertools import islice
@@ -15,7 +15,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from .._analysis.names import tree_of
-from .._analysis.values import RiskRule
+from .._analysis.values import RiskRule, function_name
 from .._core import extensions
 from .._core.awaiting import awaited
 from .._core.concurrency import Halted
@@ -98,6 +98,8 @@ def check(gate: Gate, call: ToolCall, helper: Tool | None = None) -> CheckedCall
         risk = tool.risk(arguments) if callable(tool.risk) else _declared(tool.risk)
         own = gate.own_variables(changed_names(risk)) if tool.name == PYTHON.name else {}
         effects = tuple(_for_owner(effect, own) for effect in effects_of(risk))
+        if gate.policy.rules:
+            effects = _with_tools(effects, gate.toolbox.tools.values())
         attempt = Attempt(call.name, effects, str(gate.environment.project), bool(helper))
     except Exception as error:
         raise Mismatch(f"The call cannot be assessed ({_error_text(gate, error)}).") from None
@@ -114,6 +116,14 @@ def check(gate: Gate, call: ToolCall, helper: Tool | None = None) -> CheckedCall
         if said == "ask" and verdict.action != "deny":
             verdict = verdict._replace(action="ask", effects=attempt.effects, by_policy=True)
     return CheckedCall(tool, call, arguments, risk, attempt, verdict, own)
+
+
+def _with_tools(effects: tuple[Effect, ...], tools: Iterable[Tool]) -> tuple[Effect, ...]:
+    """Mark the calls of a tool's function, so that a rule on the tool also holds in code."""
+    names = {}
+    for tool in filter(_is_users, tools):
+        names[f"tool.{tool.name}"] = names[function_name(tool.function)] = tool.name
+    return tuple(effect._replace(tool=names.get(effect.function, "")) for effect in effects)
 
 
 def _refuse_marks(gate: Gate, code: str) -> None:

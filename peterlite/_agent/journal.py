@@ -7,7 +7,7 @@ belongs to the turn at the head, and has a `type`:
 turn         begins a turn under the head: prompt, time, model, mode, context, system, objects
 message      role, text, calls, call_id, is_error, images, opaque; for a reply, reply and usage
 step, steer  code that ran, with its output and changes; a steer's text
-status       status, reason, unmet, refusals and usage, whenever the run starts or stops
+status       status, reason, unmet, refusals, incomplete and usage, whenever the run starts or stops
 checkpoint   what undo has stored of a turn, in the format peterlite-checkpoint, version 1
 progress     what one step has added to that
 file         a path that is about to change, and its state before
@@ -299,6 +299,7 @@ def _apply(history: History, kind: str, fields: dict[str, Any]) -> None:
         history._record.unmet = list(fields.get("unmet", ()))
         history._record.unverified = list(fields.get("unverified", ()))
         history._record.refusals = list(map(str, fields.get("refusals", ())))
+        history._record.incomplete = str(fields.get("incomplete", ""))
         history.mark(fields["status"], fields["reason"])
         # A living process answers every call before it marks its turn as aborted.
         if fields["status"] == "aborted" and unanswered(history.context):

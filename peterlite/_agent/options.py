@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from .._features.sandbox import Sandbox
     from .returns import Returns
 
-STORED = "the stored session"  # the origin of its rules, which were checked when they were given
 _FOR_ONE_PROMPT = ("returns", "run", "background", "agents", "parallel", "backend")
 
 
@@ -170,8 +169,8 @@ class Options:
             if self.sandbox and type(stored) is int and stored > 0:
                 self.sandbox.memory_mb = min(self.sandbox.memory_mb, stored)
         for effect, text in facts.get("rules", ()):
-            rule = Rule("ask" if effect == "ask" else "deny", text, STORED)
-            self.extensions += (rule,)
+            rule = Rule("ask" if effect == "ask" else "deny", text, "the stored session")
+            self.extensions += (rule.as_checked(),)
         if without := facts.get("without"):
             self.tools = Selection([f"-{name}" for name in without])
         if limits := facts.get("budget"):

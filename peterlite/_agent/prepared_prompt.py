@@ -25,7 +25,7 @@ from . import prompt as wording
 from . import skills
 from .conversation import Conversation
 from .gate import Environment, rules_in
-from .options import STORED, Options
+from .options import Options
 from .specs import ContextBlock, PromptSection
 from .toolbox import Toolbox
 
@@ -73,6 +73,8 @@ class PreparedPrompt:
         with extensions.using(options.extensions):
             self._choose_tools_and_sections()
             notes = self._notes()
+            if caller and conversation.is_private:
+                options.extensions += tuple(self._rules_on_parameters(caller.f_globals))
         self._system = conversation.system or wording.system_prompt(
             self._sections, conversation.instructions(options.system)
         )
@@ -128,6 +130,15 @@ class PreparedPrompt:
             "within": within,
         }
         conversation.replay_context.begin(ask, name_if_chosen(options.model))
+
+    def _rules_on_parameters(self, callers: dict[str, Any]) -> Iterator[Rule]:
+        """Extend each rule on a global variable to the name that its object is attached under."""
+        for rule in (*rules_in(self._settings), *extensions.active(Rule)):
+            if rule.pattern.kind == "var" and rule.action != "allow":
+                covered = [callers[name] for name in rule.pattern.values if name in callers]
+                for name, obj in self.attached.items():
+                    if name not in rule.pattern.values and any(obj is one for one in covered):
+                        yield Rule(rule.action, f"python(var:{name})", f"as {rule.text}", rule.why)
 
     def _choose_tools_and_sections(self) -> None:
         conversation = self._conversation
@@ -235,7 +246,7 @@ def check_permissions(environment: Environment, options: Options, toolbox: Toolb
     """Say what yolo is, and refuse to start under a rule that would protect nothing."""
     policy.announce(options.mode)
     with extensions.using(options.extensions):
-        added = [rule for rule in extensions.active(Rule) if rule.origin != STORED]
+        added = extensions.active(Rule)
     if in_force := [*rules_in(settings.current()), *added]:
         toolbox.rules = in_force
         servers = [source.name for source in toolbox.sources]

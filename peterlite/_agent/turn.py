@@ -15,7 +15,7 @@ from .._analysis.names import tree_of
 from .._core import extensions
 from .._core.errors import BlockedError, BudgetError, PeterError, ProviderError
 from .._core.loop import run_turn
-from .._core.messages import Event, Message, Reply, ToolCall
+from .._core.messages import UNFINISHED, Event, Message, Reply, ToolCall
 from .._core.model import Budget, Request, unpriced
 from .._core.schema import Mismatch
 from .._core.tools import Outcome
@@ -38,11 +38,6 @@ _MOST_REPEATS = 4  # of one call with one result
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")  # in a repr, where it differs each time
 _DEFINITIONS = (type, FunctionType, ModuleType)
 _WAITING_SECONDS = 1.0  # a call that takes this long and succeeds may be polling
-_CAVEATS = {
-    "length": "The answer was cut off at the output limit. Raise max_tokens, or ask for the rest.",
-    "refusal": "The model refused to answer.",
-    "other": "The model stopped for a reason of its own, so the answer may be incomplete.",
-}
 
 
 class Pause(Exception):
@@ -94,7 +89,7 @@ class Turn(Gate):
             unmet = self.note_unmet()
         reply = self.record.reply
         assert reply
-        self.reason = _CAVEATS.get(reply.stop, "")
+        self.reason = UNFINISHED.get(reply.stop, "")
         if not (self.reason or self.has_answer):
             self.reason = "The model ended its turn without an answer."
         if not self.reason and self.record.has_dropped_value and self.record.value is None:
@@ -108,10 +103,15 @@ class Turn(Gate):
             self.reason = f"{self.reason} {caveat}".strip()
 
     @property
+    def holds_value(self) -> bool:
+        """Whether its code has handed back a value, and that has not been dropped."""
+        return self.value is not _NOTHING
+
+    @property
     def has_answer(self) -> bool:
         """Whether the model's last reply has words, or its code has handed back a value."""
         reply = self.record.reply
-        has_value = self.value is not _NOTHING and self.record.value is not None
+        has_value = self.holds_value and self.record.value is not None
         return has_value or bool(reply and reply.text.strip())
 
     def note_unmet(self) -> str:
@@ -251,7 +251,7 @@ class Turn(Gate):
     def _discredits_value(self, outcome: Outcome) -> bool:
         """Tell whether a failed step checked, meant to replace or changed an earlier result."""
         step = getattr(outcome, "step", None)
-        if not step or self.value is _NOTHING:
+        if not (step and self.holds_value):
             return False
         is_doubted = step.missed_result or outcome.evidence.get("error") == "AssertionError"
         if is_doubted and self.replay_context.as_recorded("dropped", is_due=True):
@@ -352,7 +352,7 @@ class Turn(Gate):
         from .unverified import known_numbers, unverified
 
         # A value that was read from the answer cannot support it, if code could have made one.
-        is_computed = self.value is not _NOTHING or not self.toolbox.has_python
+        is_computed = self.holds_value or not self.toolbox.has_python
         # Under context="schema", the check must not tell the model whether it guessed a value.
         values = {} if self.schema_filter else self.workspace
         value = self.record.value if is_computed and not self.schema_filter else None
@@ -363,8 +363,8 @@ class Turn(Gate):
         if returns is None:
             return None
         try:
-            if self.value is _NOTHING:
-                if self.record.reply and self.record.reply.stop in _CAVEATS:
+            if not self.holds_value:
+                if self.record.reply and self.record.reply.stop in UNFINISHED:
                     raise Mismatch("the answer was cut off before its end")
                 self.record.value = returns.accept_text(self.messages[-1].text, has_python)
             else:
@@ -384,7 +384,7 @@ class Turn(Gate):
         return None
 
     def _told(self, problem: Mismatch) -> str:
-        if self.schema_filter and self.value is not _NOTHING:
+        if self.schema_filter and self.holds_value:
             return f"the result, {self.schema_filter.outline(self.value)}, does not fit"
         return str(problem)
 

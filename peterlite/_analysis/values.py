@@ -29,6 +29,7 @@ from typing import Any, NamedTuple
 from .._core.errors import choose, expect, is_installed
 from .._core.extensions import Spec
 from .._core.risk import CATEGORIES
+from .._core.tools import Tool
 from .paths import PathContext
 
 _USUAL = ("read", "object_write", "object_write", "dynamic", "critical")
@@ -279,6 +280,12 @@ def public(module: object) -> str:
     return _PUBLIC.get(module, module.removeprefix("_") if module[1:] in modules() else module)
 
 
+def function_name(function: Any) -> str:
+    """Return the name under which a call of a function of the user's is reported."""
+    module, name = getattr(function, "__module__", None), getattr(function, "__name__", "?")
+    return f"{module}.{name}" if module and module != "__main__" else name
+
+
 def class_name(cls: type) -> str:
     """Return a class's dotted name as the tables spell it."""
     return f"{public(_of_class(cls, '__module__'))}.{_of_class(cls, '__name__')}".lstrip(".")
@@ -381,7 +388,8 @@ class LiveObjects:
             kind = entry.traits["gives"]
             if kind == "ref":
                 return self._callable(obj, owners)
-            thing = Thing(kind, name.rpartition(".")[2], owners, owners)
+            shown = f"tool.{obj.name}" if cls is Tool else name.rpartition(".")[2]
+            thing = Thing(kind, shown, owners, owners)
             if name in ("str", "int", "float", "bool", "NoneType") or kind == "path":
                 thing.const = os.fspath(obj) if kind == "path" else obj
             elif name == "sqlalchemy.sql.elements.TextClause":
@@ -439,8 +447,7 @@ class LiveObjects:
         module = getattr(obj, "__module__", None)
         if type(obj) is FunctionType:
             if is_users(obj.__globals__.get("__name__", "__main__")):
-                where = f"{module}." if module and module != "__main__" else ""
-                return Thing("function", where + obj.__name__, owners)
+                return Thing("function", function_name(obj), owners)
         elif class_name(type(obj)) == "numpy.ufunc":
             module = "numpy" if vars(sys.modules["numpy"]).get(obj.__name__) is obj else module
             module = module or "scipy.special"

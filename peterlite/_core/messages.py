@@ -122,6 +122,14 @@ class Reply:
         return Message("assistant", self.text, tool_calls=self.tool_calls, opaque=self.opaque)
 
 
+# What the user is told of a reply that is no whole answer, by its `stop`.
+UNFINISHED = {
+    "length": "The answer was cut off at the output limit. Raise max_tokens, or ask for the rest.",
+    "refusal": "The model refused to answer.",
+    "other": "The model stopped for a reason of its own, so the answer may be incomplete.",
+}
+
+
 def parse_call(call_id: str, name: str, arguments: str, *, cut_off: bool = False) -> ToolCall:
     """Make a call from its JSON text. `cut_off` says that the reply ended at the output limit."""
     if not arguments.strip() and not cut_off:

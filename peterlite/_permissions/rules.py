@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import glob
 import os
@@ -205,15 +206,35 @@ def _names_function(pattern: str, function: str, strict: bool) -> bool:
 
 
 class Rule(Spec):
-    """A permission rule. `action` is allow, ask or deny, and `origin` says where it is from."""
+    """A permission rule. `action` is allow, ask or deny, and `origin` says where it is from.
 
-    def __init__(self, action: str, text: str, origin: str, why: str = "") -> None:
+    A rule that denies or asks goes on covering paths in the `project` in which it was given.
+    """
+
+    is_checked = False  # for mistakes, with the tools of the session that first had it
+
+    def __init__(
+        self, action: str, text: str, origin: str, why: str = "", *, project: str = ""
+    ) -> None:
         self.action, self.text, self.origin, self.why = action, text, origin, why
-        self.pattern = parse(text)
+        self.pattern, self.project = parse(text), project
 
     def covers(self, effect: Effect, attempt: Attempt) -> bool:
         """Tell whether the rule covers one effect of a call."""
-        return self.pattern.covers(effect, attempt, strict=self.action != "allow")
+        if self.action == "allow":
+            return self.pattern.covers(effect, attempt, strict=False)
+        attempts = [attempt]
+        if self.project not in ("", attempt.project):
+            attempts.append(attempt._replace(project=self.project))
+        if effect.tool:
+            attempts.append(attempt._replace(tool=effect.tool))
+        return any(self.pattern.covers(effect, one, strict=True) for one in attempts)
+
+    def as_checked(self) -> Rule:
+        """Return a copy for a session that may lack the tools that the rule names."""
+        rule = copy.copy(self)
+        rule.is_checked = True
+        return rule
 
     def __str__(self) -> str:
         return f"the {self.action} rule {self.text} ({self.origin})"
@@ -405,7 +426,7 @@ def check_rules(
 ) -> None:
     """Raise a ConfigError for a rule that is surely mistaken, and warn of one that may be."""
     for rule in rules:
-        if rule.action == "allow":
+        if rule.action == "allow" or rule.is_checked:
             continue
         name, kind, values, other_paths = rule.pattern
         if any(os.path.lexists(os.path.join(project, path)) for path in other_paths):
@@ -416,7 +437,8 @@ def check_rules(
             _check_tool(rule, [*_OUR_NAMES.split(), *rule_syntax.SHELL_TOOLS, *tools])
         for value in values:
             if kind == "path":
-                _check_path(rule, value, project, variables)
+                is_found_there = rule.project and not _first_missing(value, rule.project)[1]
+                _check_path(rule, value, rule.project if is_found_there else project, variables)
             elif kind == "fn":
                 _check_function(rule, value, variables)
             elif kind == "var" and "*" not in value and value not in variables:
@@ -429,7 +451,8 @@ def check_server_tools(rules: Iterable[Rule], source: Any) -> None:
     """Check the rules about an MCP server's tools, if it is connected and so has listed them."""
     for rule in rules:
         is_about = rule.pattern.tool.lower().startswith(f"mcp__{source.name}__".lower())
-        if is_about and rule.action != "allow" and getattr(source, "state", "") == "connected":
+        is_due = is_about and rule.action != "allow" and not rule.is_checked
+        if is_due and getattr(source, "state", "") == "connected":
             _check_tool(rule, [tool.name for tool in source.list_tools()])
 
 

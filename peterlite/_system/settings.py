@@ -27,6 +27,7 @@ class Origin(NamedTuple):
     layer: str
     place: str = ""  # a file, or a variable
     line: int = 0
+    project: str = ""  # for a rule of the process, the root at the time that it was given
 
     def __str__(self) -> str:
         if self.line:
@@ -178,6 +179,7 @@ _VARIABLES = (*keys.VARIABLES, "PETERLITE_POLICY", *places.HOME_VARIABLES)
 
 _lock = process_lock()
 _process: dict[Key, Any] = {}
+_rules_projects: dict[str, str] = {}  # the `project` of each rule in `_process`
 _revision = 0  # of `_process`
 _cached: tuple[tuple[Any, ...], Settings] | None = None  # its inputs, and the snapshot
 _announced: set[object] = set()
@@ -203,13 +205,18 @@ def current() -> Settings:
     limits = list(_policy(policies))
     entries = [*_file("user", user), *_file("project", project_file), *_variables()]
     with _lock:
-        entries += _entries(_process, lambda key, item: Origin("process", "configure()"))
+        entries += _entries(_process, _process_origin)
     settings = Settings(entries, limits, paths, distrust)
     _remember_secrets(settings)
     _cached = (state, settings)
     _announce(settings, distrust)
     misnamed.check_places(root)
     return settings
+
+
+def _process_origin(key: Key, item: Any) -> Origin:
+    project = _rules_projects.get(item, "") if key[0] == "permissions" else ""
+    return Origin("process", "configure()", project=project)
 
 
 def policy() -> AdminPolicy:
@@ -287,6 +294,9 @@ def _change(scope: str, changes: Callable[[dict[Key, Any]], dict[Key, Any]]) -> 
         return
     with _lock:
         for key, value in changes(_process).items():
+            if key[0] == "permissions" and value:
+                new = set(value).difference(_process.get(key, ()))
+                _rules_projects.update(dict.fromkeys(new, str(places.project_root())))
             for old in [old for old in _process if old[: len(key)] == key]:
                 del _process[old]
             if value is not None:

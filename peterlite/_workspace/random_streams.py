@@ -15,6 +15,7 @@ import re
 import sys
 import threading
 import traceback
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -37,6 +38,7 @@ _MOST_FIELDS = 100  # of an element that is searched for a generator of its own
 _drawing: ContextVar[Streams | None] = ContextVar("streams", default=None)
 # By id, each generator that children have drawn from: it, its mark, and how many teams have.
 _uses: dict[int, tuple[Any, str, int]] = {}
+_unfinished: weakref.WeakSet[SeedSource] = weakref.WeakSet()  # those of teams
 
 
 class SeedSource:
@@ -49,6 +51,22 @@ class SeedSource:
         self._polars_mark: int | None = None
         self._rounds: dict[int, int] = {}
         self._in_elements: dict[int, Any] = {}
+
+    def begin_team(self) -> None:
+        """Take other marks than the unfinished teams, which have not moved the generators yet."""
+        with _switch.lock:
+            taken = {mark for other in _unfinished for mark in other.marks.values()}
+            for module in self.marks:
+                while self.marks[module] in taken:
+                    self.marks[module] = str(_seed(self.marks[module]))
+            _unfinished.add(self)
+
+    def end_team(self, drawn_from: Iterable[str]) -> None:
+        """Draw once from these global generators, so that the next team gets other seeds."""
+        with _switch.lock:
+            for module in set(drawn_from).intersection(_MODULES, sys.modules):
+                sys.modules[module].random()
+            _unfinished.discard(self)
 
     def polars_mark(self) -> int:
         """Return one draw from polars' generator, whose state cannot be read."""
@@ -176,12 +194,6 @@ class Streams:
 def _drawn_from_polars() -> int:
     numbers = sys.modules[_POLARS].Series(range(256))
     return _seed(*numbers.sample(8, with_replacement=True))
-
-
-def advance(modules: Iterable[str]) -> None:
-    """Draw once from these global generators, so that the next team gets other seeds."""
-    for module in set(modules).intersection(_MODULES, sys.modules):
-        sys.modules[module].random()
 
 
 class _Switch:

@@ -7,6 +7,7 @@ from peterlite import (
     Event,
     FakeModel,
     Message,
+    PeterWarning,
     ProviderError,
     Reply,
     UsageError,
@@ -95,3 +96,9 @@ def test_any_object_with_name_and_stream_is_a_model():
 def test_a_stream_without_a_reply_is_an_error(items):
     with pytest.raises(ProviderError, match="Reply"):
         complete("Hi", model=Own(*items))
+
+
+@pytest.mark.parametrize(("stop", "said"), [("length", "cut off"), ("refusal", "refused")])
+def test_an_unfinished_reply_warns(stop, said):
+    with pytest.warns(PeterWarning, match=said):
+        assert complete("Hi", model=FakeModel([Reply("One:", stop=stop)])).stop == stop

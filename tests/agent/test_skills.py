@@ -330,9 +330,12 @@ def test_files_are_read_once_and_sub_agents_do_not_look_again(monkeypatch):
             {"model": "opus", "skills": ["a", "b"], "export": ["x"]},
         ),
         ("tools: Read, Grep, Bash(git add:*), WebFetch", {"tools": ["none", "read"]}),
-        ("tools:\n  - Bash\n  - Edit\ndisallowedTools: Edit", {"tools": ["none", "python"]}),
+        (
+            "tools:\n  - Bash\n  - Edit\ndisallowedTools: Edit",
+            {"tools": ["none", "python"], "deny": ["Edit"]},
+        ),
         ("tools: []", {"tools": ["none"]}),
-        ("disallowedTools: Write Bash(rm:*)", {"tools": ["-python", "-write"]}),
+        ("disallowedTools: Write Bash(rm:*)", {"tools": ["-python", "-write"], "deny": ["Write"]}),
     ],
 )
 def test_agent_definitions(front, more):

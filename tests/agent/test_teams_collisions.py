@@ -15,7 +15,7 @@ import pytest
 from support import unreachable
 from support.teams import scripted
 
-from peterlite import Agent, PeterWarning, cassette, peter
+from peterlite import Agent, PeterError, PeterWarning, cassette, peter
 
 DRAW = """
 import random
@@ -458,3 +458,31 @@ def test_children_with_a_computed_table_each_and_one_to_add_to_do_not_collide():
     with contextlib.closing(sqlite3.connect("a.db")) as con:
         workspace = {"df": pd.DataFrame({"x": [0]}), "con": con}
         assert fan_out(scripted(code), workspace=workspace).reason is None
+
+
+def test_teams_that_are_open_together_draw_different_numbers():
+    model = scripted("import random\npeter.result(random.random())")
+
+    def draws():
+        random.seed(1)
+        teams = [fan_out(model, run=False) for _ in range(3)]
+        return [number for team in teams for number in team.wait().value.values()]
+
+    assert len(set(first := draws())) == 6 and draws() == first
+
+
+@pytest.mark.parametrize("check", ["print(item.shape)", "print(len(item))", "print('Done')"])
+def test_a_change_that_a_child_only_checks_on_is_reported_as_discarded(check):
+    frames = [pd.DataFrame({"n": [1, None]})] * 2
+    with pytest.warns(PeterWarning, match="to item are discarded"):
+        fan_out(scripted(f"item = item.dropna()\n{check}"), frames)
+    assert not fan_out(scripted("item = item.dropna()\nprint(item.n.max())"), frames).reason
+
+
+def test_a_result_follows_later_changes_in_place(backend):
+    handed = "out = [1]\npeter.result(out)"
+    s = fan_out(scripted(handed, "out.append(2)"), backend=backend)
+    assert s.value == {0: [1, 2], 1: [1, 2]}
+    half_filled = scripted(handed, "for n in (2, 0): out.append(4 // n)", "out.append(3)")
+    with pytest.raises(PeterError, match="did not return"):
+        fan_out(half_filled, backend=backend, returns=list[int])

@@ -9,7 +9,17 @@ import pandas as pd
 import pytest
 from support.teams import scripted
 
-from peterlite import Agent, FakeModel, PeterError, PeterWarning, Reply, UsageError, parallel, peter
+from peterlite import (
+    Agent,
+    FakeModel,
+    PeterError,
+    PeterWarning,
+    Reply,
+    Session,
+    UsageError,
+    parallel,
+    peter,
+)
 
 TEXT = " ".join(f"word{n}" for n in range(600))
 
@@ -248,3 +258,10 @@ def test_a_model_without_tools_is_not_left_to_guess_at_what_it_cannot_read():
         for given in (file, Path("notes").glob("*")):
             with pytest.raises(UsageError, match=r"can(not)? read"):
                 peter("Sum up.", given, tools="none", model=FakeModel([]))
+
+
+def test_a_loaded_team_still_has_no_value_if_a_child_failed():
+    model = scripted("peter.result(item)", b=[])
+    s = peter("Go.", {"a": 1, "b": 2}, parallel=2, model=model)
+    with pytest.raises(PeterError, match="1 of 2 handed back no result"):
+        _ = Session.loads(s.dumps(), model=model).value

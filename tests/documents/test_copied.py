@@ -8,7 +8,7 @@ import pytest
 from support import call, py
 from support.documents import SCRIPT, change, plain, run, text, write
 
-from peterlite import DriftError, UsageError, export
+from peterlite import DriftError, PeterWarning, Reply, UsageError, export
 
 TOTALS = "print(df.groupby('shop').amount.sum())"
 
@@ -253,3 +253,17 @@ def test_an_unverified_number_with_a_space_stays_one_entry():
     recorded = run(py("print(len(df))"), answer, df=sales(1, 2, 4))["s"].unverified
     assert "1 234" in recorded
     assert plain(df=sales(1, 2, 4))["s"].unverified == recorded
+
+
+def test_a_typed_row_count_is_a_copy_however_small():
+    record("peter.result(df.amount.sum() / 3)")
+    with pytest.raises(DriftError, match="holds 3,"):
+        plain(df=sales(1, 2, 3)[:2])
+
+
+def test_an_answer_that_was_cut_off_warns_on_every_run():
+    write("s = peter('Go on.', df, ASK)")
+    with pytest.warns(PeterWarning, match="cut off"):
+        run(py("n = len(df)"), Reply("First,", stop="length"), df=sales(1, 2, 3))
+    with pytest.warns(PeterWarning, match="cut off"):
+        plain(df=sales(1, 2, 3))

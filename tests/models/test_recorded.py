@@ -7,6 +7,7 @@ from peterlite import DriftError, cassette
 
 
 @pytest.mark.parametrize("run", real.RUNS, ids=real.name_of)
+@pytest.mark.filterwarnings("ignore:The answer was cut off")
 def test_real_servers(run):
     function, server, api = run
     with real.tape(real.CASSETTES / f"{real.name_of(run)}.yaml", "none") as tape:

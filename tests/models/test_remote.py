@@ -275,6 +275,7 @@ def test_gemini_is_asked_for_the_rest_of_a_long_reply(server, waits):
     assert [seen.body.get("continuationToken") for seen in server.requests] == [None, "t1", "t1"]
 
 
+@pytest.mark.filterwarnings("ignore:The answer was cut off")
 def test_a_continuation_that_gets_no_further_ends_as_cut_off(server):
     server.script = lambda seen: continued("", "CONTINUATION", continuationToken="t1")
     assert complete("Hi", model=server.model("gemini")).stop == "length"

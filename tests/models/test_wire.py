@@ -46,6 +46,7 @@ def assert_as_expected(reply, expect):
         assert getattr(reply.usage, count) == (expect[count] or 0)
 
 
+@pytest.mark.filterwarnings("ignore:The answer was cut off", "ignore:The model refused")
 def test_over_http(case, server):
     server.script = lambda seen: Raw(case["body"], case["status"], case["headers"])
     expect = case["expect"]

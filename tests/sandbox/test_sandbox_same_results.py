@@ -12,7 +12,7 @@ from typing import NamedTuple, TypedDict
 import pytest
 from support import py
 
-from peterlite import FakeModel, PeterError, Sandbox, peter
+from peterlite import FakeModel, PeterError, PeterWarning, Sandbox, peter
 
 pytestmark = pytest.mark.usefixtures("enforced")
 NUMBERS = itertools.count(1)
@@ -145,9 +145,15 @@ def test_a_set_of_records_is_asked_for_as_a_list(run):
 
 
 @pytest.mark.parametrize("returns", [None, list])
-@pytest.mark.parametrize("later", ["r.append(2)", "r.append(2); 1 / 0", "r.append(2); r = []"])
+@pytest.mark.parametrize("later", ["r.append(2)", "r.append(2); r = []"])
 def test_a_result_follows_later_changes(run, later, returns):
     assert run("r = [1]; peter.result(r)", later, "n = 1", returns=returns).value == [1, 2]
+
+
+def test_a_result_that_a_failed_step_has_changed_is_dropped(run):
+    assert run("r = [1]; peter.result(r)", "1 / 0").value == [1]
+    with pytest.warns(PeterWarning, match="There is no value"):
+        assert run("r = [1]; peter.result(r)", "r.append(2); 1 / 0").value is None
 
 
 @pytest.mark.filterwarnings("ignore:There is no value")

@@ -212,7 +212,7 @@ def test_the_policy_outranks_everything_and_an_empty_layer_erases_nothing(
     with pytest.warns(PeterWarning, match="the policy sets"):
         now = current()
     assert (now["mode"], now["context"], now["disclose"]) == ("edits", "schema", ())
-    assert now.origin("mode") == ("policy", str(system_policy), 2)
+    assert now.origin("mode")[:3] == ("policy", str(system_policy), 2)
     assert rules() == [("deny", "write", "policy")]
     with pytest.raises(UsageError, match="no rule 'write'"):
         change_rules("process", remove=["write"])

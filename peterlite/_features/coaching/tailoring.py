@@ -27,6 +27,7 @@ from ..._permissions.policy import current_path_context
 from ..._permissions.rules import Attempt, Rule, parse
 from ..._system import audit, secrets, settings, terminal
 from ..._system.keys import CONTEXTS, MODES
+from ..._system.places import project_root
 from ..._workspace.changes import counted
 from ..._workspace.tracing import Trace, Tracer
 from ..sandbox import Sandbox
@@ -357,7 +358,8 @@ def _specs(rules: Rules, origin: str) -> list[Spec]:
     lines = [f"- Never {rule.rule}. {rule.why}".rstrip() for rule in rules.never]
     lines += [f"- Before you finish: {wanted(rule)}" for rule in rules.require]
     text = "\n".join(["Rules for this task", *lines])
-    specs: list[Spec] = [Rule("deny", rule.rule, origin, rule.why) for rule in rules.never]
+    project = str(project_root())
+    specs: list[Spec] = [Rule("deny", r.rule, origin, r.why, project=project) for r in rules.never]
     specs.append(_section(f"rules {digest(rules)}", text, rules))
     if rules.require:
         specs.append(Requirer(rules.require))

@@ -366,8 +366,10 @@ class _SandboxStep:
         changes = {v: _names(names) for v, names in report.changes.items() if v in Changes.VERBS}
         self._take_variables(report)
         gate.environment.inputs.note_changes(changes)
-        if report.result is not None:
-            self._take_result(plain_data.loads(report.result), report.is_new_result)
+        if report.result is not None:  # one that a failed step has changed is dropped, as if new
+            self._take_result(
+                plain_data.loads(report.result), report.is_new_result or report.is_error
+            )
         if tool_context.takes_images:
             tool_context.images += [
                 x for x in report.images[:_MOST_IMAGES] if len(x.data) <= LARGEST_PICTURE
@@ -399,7 +401,7 @@ class _SandboxStep:
         gate = self._gate
         if is_new:
             gate.hand_back(value)
-        elif self._has_result:  # not handed back again, or an error in this step would drop it
+        elif self._has_result:
             gate.value = value
             if isinstance(gate, Turn) and gate.options.returns is None:
                 gate.record.value = value

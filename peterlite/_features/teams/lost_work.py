@@ -25,6 +25,7 @@ _TEMPORARY_TABLE = re.compile(r"temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+
 _ROW_WRITES = ("insert", "update", "delete", "*")
 _SEEDING = ("seed", "default_rng", "RandomState", "Random", "SeedSequence", "PCG64")
 _MAY_SEED = re.compile(rf"\b(?:{'|'.join(_SEEDING)}|random_state) ?[(=]")
+_CHECKS = "shape|head|tail|info|columns|dtypes|isna|isnull"  # of a table, after changing it
 _COMPARED = 2000  # characters of a child's result
 
 
@@ -145,7 +146,6 @@ def discarded_inputs(turn: Member) -> list[str]:
     only_read = turn.copies_only_read()
     changed: dict[str, object] = {}
     for number, step in enumerate(steps):
-        has_outcome = has_acted or any(later.output or later.nested for later in steps[number:])
         for name in step.changes.get("mutated", ()):
             if name not in given or name in only_read:
                 continue
@@ -155,6 +155,7 @@ def discarded_inputs(turn: Member) -> list[str]:
         for name in step.changes.get("rebound", ()):
             if name in given:
                 original = given.pop(name)  # from here on, the name is the child's own
+                has_outcome = has_acted or _shows_result(steps[number:], name)
                 if _is_update(step, name, original, has_outcome=has_outcome):
                     changed[name] = original
     code = "\n".join(turn.record.code)
@@ -165,6 +166,16 @@ def discarded_inputs(turn: Member) -> list[str]:
         and not re.search(rf"\.result\(\s*{name}\s*\)", code)
         and not _reached_the_parent(turn, name, original)
     ]
+
+
+def _shows_result(steps: list[CodeStep], name: str) -> bool:
+    """Tell whether these steps show something made from a variable, and not only check on it."""
+    if not any(step.output or step.nested for step in steps):
+        return False
+    checks = rf"\blen\({name}\)|\b{name}\.(?:{_CHECKS})\b"
+    statements = (one for step in steps for one in tree_of(step.code).body)
+    others = (ast.unparse(one) for one in statements if name not in Names(one).bound)
+    return any(name in words(re.sub(checks, "", code)) for code in others)
 
 
 class _Assignments(Names):

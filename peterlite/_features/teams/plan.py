@@ -19,15 +19,18 @@ from ..._agent.harness import Call
 from ..._agent.options import Options
 from ..._agent.prepared_prompt import PreparedPrompt
 from ..._agent.session import Internals, Session
-from ..._agent.specs import call_handler
+from ..._agent.specs import Hook, Policy, call_handler
 from ..._agent.turn import Turn
 from ..._core.errors import BudgetError, UsageError, choose, expect
+from ..._core.extensions import Spec
 from ..._core.messages import Event, Usage
 from ..._core.model import Budget, Meter, Request
 from ..._models import catalog
 from ..._permissions.policy import MODES
+from ..._permissions.rules import Rule
 from ..._system import audit, places, settings
 from ..._system.keys import CONTEXTS
+from ..._tools import BUILT_IN_NAMES
 from ..._workspace.held_secrets import refuse_secret_column
 from ..._workspace.introspection import is_a
 from ..._workspace.overlay import Overlay
@@ -50,6 +53,8 @@ class Agent:
     whose front matter may have `model`, `tools`, `disallowedTools`, `skills`, `export` and
     `backend`.
     """
+
+    _rules: tuple[Rule, ...] = ()  # from a file's disallowedTools
 
     def __init__(
         self,
@@ -84,6 +89,7 @@ class Agent:
         given = {name: getattr(self, name) for name in ("model", "tools", "skills", "mode")}
         system = "\n\n".join(filter(None, (team.system, self.system)))
         options = team.updated({**given, "system": system, "returns": self.returns})
+        options.extensions += self._rules
         options.confine_to(team)
         options.workspace = None
         options.returns = options.returns or team.returns
@@ -130,7 +136,10 @@ def _agent(given: Any) -> Agent:
     if isinstance(given, str | os.PathLike):
         from ..._agent.discovery import agent_definition
 
-        return Agent(**agent_definition(given))
+        fields = agent_definition(given)
+        denied, agent = fields.pop("deny", ()), Agent(**fields)
+        agent._rules = tuple(Rule("deny", text, str(given)).as_checked() for text in denied)
+        return agent
     expect("A member", given, isinstance(given, Agent), "an Agent, or the name of a definition")
     return given  # type: ignore[no-any-return]
 
@@ -456,6 +465,7 @@ def parallel(
     reused = {name for turn in turns for name in turn.variables.replaced}
     first, options = turns[0], [turn.options for turn in turns]
     limits = [each.sandbox.memory_mb for each in options if each.sandbox]
+    had = {name for each in options for name in each.tools.built_in}
     given = {
         "model": first.options.model,
         "mode": max((each.mode for each in options), key=MODES.index),
@@ -464,6 +474,8 @@ def parallel(
         "budget": budget,
         # For a prompt that follows the reports. It gets no member's paths.
         "sandbox": Sandbox(memory_mb=min(limits)) if limits else False,
+        "tools": [f"-{name}" for name in BUILT_IN_NAMES if name not in had],
+        "extensions": [guard for each in options for guard in _guards(each)],
     }
     is_schema_only = given["context"] == "schema"
     labels = [str(n) if is_schema_only else label_of(key, n) for n, key in enumerate(sessions)]
@@ -492,6 +504,15 @@ def parallel(
             team.checkpoint.members.append(turn.checkpoint)
             children.append(TeamChild(key, labels[position], session, turn))
     return call.finish()
+
+
+def _guards(options: Options) -> Iterator[Spec]:
+    """Yield the extensions that can refuse a call."""
+    for spec in options.extensions:
+        if isinstance(spec, Rule) and spec.action != "allow":
+            yield spec.as_checked()
+        elif isinstance(spec, Policy) or (isinstance(spec, Hook) and spec.event == "tool_call"):
+            yield spec
 
 
 def _unstarted(sessions: Any) -> list[Turn]:

@@ -204,6 +204,7 @@ class RemoteMember(Member):
             "control": context.path_context.control,
             "place": self.labels,
             "policy": self.policy,
+            "has_result": self.holds_value,
             "risk_rules": extensions.active(RiskRule),
             "is_traced": bool(extensions.active(Tracer)),
             "hooks": hooks,
@@ -231,7 +232,9 @@ class RemoteMember(Member):
             for name, obj in workspace.copy().items()
             if id(obj) in ids and name not in self._sent and pickling.may_send(name, workspace)
         }
-        known = self._sent | self.own
+        if values and self.holds_value and not self._link.remembers:  # a variable may hold it
+            values[RESULT] = self.value
+        known = {*self._sent, *self.own, RESULT}
         data, failed = pickling.pack(values, workspace, self._sent, mentioned)
         if self.streams:
             self.streams.choose_seeds(self._origin, {n: workspace[n] for n in self._sent - known})

@@ -207,6 +207,7 @@ class Team(Turn):
         self._is_all_taken = False
         self._is_cut_short = self._ran_here = False
         self.origin = random_streams.SeedSource()
+        self.origin.begin_team()
         self._drawn_from: set[str] = set()
         self.pool = ThreadPool(self.meter.cancel)
         for text in self.early:  # nobody here takes a steer: it is the next prompt
@@ -232,8 +233,10 @@ class Team(Turn):
         try:
             # For what children do to the environment and the working folder.
             with self.checkpoint.step(None, Risk(0)):
-                self.pool.run(map(self._job, due), self._limit, self._prepare_ahead)
-                random_streams.advance(self._drawn_from)
+                try:
+                    self.pool.run(map(self._job, due), self._limit, self._prepare_ahead)
+                finally:
+                    self.origin.end_team(self._drawn_from)
         except BaseException:
             self._abort_unstarted()
             raise

@@ -41,6 +41,7 @@ from ..._system import audit, patches
 from ..._tools import gated
 from ..._tools.python import PYTHON, CodeStep
 from ..._workspace import reads
+from ..._workspace.fingerprint import try_fingerprint
 from ..._workspace.inputs import Inputs
 from ..._workspace.overlay import Overlay
 from ..._workspace.sources import SourceWatch
@@ -68,7 +69,15 @@ class _WorkerGate(Gate):
 
     def hand_back(self, value: Any) -> None:
         """Keep the result for the next report."""
-        self.returned[RESULT] = value
+        self.value = self.returned[RESULT] = value
+
+    @contextlib.contextmanager
+    def following_result(self) -> Iterator[None]:
+        """Hand an earlier result back again if the block changes it in place."""
+        before = None if self.value is None else try_fingerprint(self.value)[0]
+        yield
+        if before and not self.returned and try_fingerprint(self.value)[0] != before:
+            self.hand_back(self.value)
 
     def delegate(self, call: Call) -> Session:
         """Have the parent run a nested `peter()` call."""
@@ -118,6 +127,7 @@ class Worker:
         if "variables" in order:
             before = set(workspace)
             workspace.update(pickling.unpack(order["variables"], workspace))
+            gate.value = workspace.pop(RESULT, gate.value)
             arrived = {name: workspace[name] for name in workspace.keys() - before}
             self.same |= arrived
             if order["streams"]:
@@ -136,7 +146,8 @@ class Worker:
             code = call.arguments["code"] if call.name == "python" else ""
             self._note_changed(exposed(workspace, code, order["risk"]) if code else ())
             streams = order["streams"]
-            with streams.drawing(code) if streams else contextlib.nullcontext():
+            drawing = streams.drawing(code) if streams else contextlib.nullcontext()
+            with drawing, gate.following_result():
                 outcome = context.run()
         step, self._environment.step = self._environment.step, None
         self._note_changed(itertools.chain(*getattr(step, "changes", {}).values()))
@@ -179,6 +190,8 @@ class Worker:
         environment.scratch = order["scratch"]
         environment.outputs = order["outputs"] or environment.outputs
         gate.labels = order["place"]
+        if not order["has_result"]:  # the parent may have dropped it
+            gate.value = None
         gate.options.context = "schema" if gate.schema_filter else "none"
         gate.meter = Meter(Budget(requests=0, seconds=order["seconds"]))
         gate.meter.cancel = Cancel(self._cancel)
