@@ -531,3 +531,66 @@ def test_an_array_that_changed_through_a_view_is_not_said_to_be_the_same():
     whole = np.arange(6.0)
     s = act("part += 1", workspace={"whole": whole, "part": whole[:3]})
     assert "whole" in s.changes.mutated and "0 changed" not in str(s.changes)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "df = df[1:].reset_index(drop=True)\ndf['name'] = df.name.str.strip()\ndf = df[df.qty > 0]",
+        "df = df.dropna().reset_index(drop=True)\ndf['id'] = range(len(df))",
+        "df['price'] = df.price.round(1)\ndf.index = df.index + 1",
+        "df = df.select(pl.col('price').round(1), pl.col('name').str.strip_chars()).sort('price')",
+    ],
+)
+def test_rows_that_have_moved_and_been_edited_are_not_paired_wrongly(code):
+    n = np.arange(60)
+    price = np.where(n % 10, n * 37 % 101 + 0.123, np.nan)
+    df = pd.DataFrame({"id": n, "name": [f" n{k}" for k in n], "price": price, "qty": n * 5 % 13})
+    if "pl." in code:
+        df = pl.from_pandas(df)
+    assert act(code, workspace={"df": df, "pl": pl}).changes.tables["df"].unmatched
+
+
+def test_cleaning_a_table_of_few_values_is_counted():
+    df = pd.DataFrame({"sex": list("FfmM") * 25, "says": ["Yes", "yes", "no", "No", None] * 20})
+    code = "df = df.dropna().apply(lambda column: column.str.lower())"
+    assert act(code, workspace={"df": df}).changes.tables["df"].cells_changed == {
+        "sex": 40,
+        "says": 40,
+    }
+
+
+def test_cleaned_labels_are_no_new_rows():
+    df = pd.DataFrame({"v": [1, None, 3]}, index=["a", "b ", "c"])
+    diff = act("df = df.rename(str.strip).fillna(0)", workspace={"df": df}).changes.tables["df"]
+    assert (diff.rows_added, diff.is_relabelled, diff.cells_changed) == (0, True, {"v": 1})
+
+
+def test_a_queue_that_has_moved_up_is_not_all_replaced():
+    s = act("rows.pop(0); rows.append({})", workspace={"rows": [{"n": n} for n in range(9)]})
+    assert "1 added, 1 removed" in str(s.changes)
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ("db.executescript('delete from t where id = 1; vacuum')", "t: 1 row removed"),
+        ("db.executescript('alter table t add x; delete from t where id > 1')", "4 -> 1 row"),
+    ],
+)
+def test_rows_lost_from_a_database_are_counted(code, said):
+    db = sqlite3.connect(":memory:")
+    frame().to_sql("t", db, index=False)
+    assert said in str(act(code, workspace={"db": db}).changes)
+    db.close()
+
+
+def test_a_backup_over_a_database_is_undone():
+    db = sqlite3.connect("x.db")
+    frame().to_sql("t", db, index=False)
+    code = "old, new = map(sqlite3.connect, ['x.db', ':memory:'])\nnew.execute('create table u(a)')"
+    code += "\nnew.backup(old)\nold.close()\nnew.close()"
+    s = act(code, workspace={"sqlite3": sqlite3}, mode="yolo")
+    assert s.changes.files == ["x.db"] and s.undo().complete
+    assert db.execute("select count(*) from t").fetchall() == [(4,)]
+    db.close()

@@ -19,6 +19,7 @@ from .kinds import Kinds
 from .libraries import array_as_saved, columns_of, frame_as_saved, place_of, plain
 
 _EXAMPLES = 3
+_SAMPLED_ROWS = 2000
 _SHOWN_CELL = 40  # characters
 _CHUNK = 2**20  # values of an array that are compared at a time
 
@@ -37,7 +38,8 @@ def compare(old: Any, new: Any, snapshots: Iterable[ObjectSnapshot]) -> TableDif
         if type(old) is type(new) and type(old) in (list, dict, set):
             before = old if state is None else state
             line = _container_line(before, new, len(_edited(old, saved)))
-            return "; ".join(filter(None, [line, *_tables_inside(before, new, saved)]))
+            inside = islice(_tables_inside(before, new, saved), _EXAMPLES)
+            return "; ".join(filter(None, [line, *inside]))
     except Exception as error:  # cells can hold objects of any kind
         why = f"comparing them raised {type(error).__name__}"
         return TableDiff(unmatched=why) if tables.library(old) else ""
@@ -45,14 +47,14 @@ def compare(old: Any, new: Any, snapshots: Iterable[ObjectSnapshot]) -> TableDif
 
 
 def _tables_inside(old: Any, new: Any, saved: Mapping[int, ObjectSnapshot]) -> Iterator[str]:
-    """Describe the first changed tables in a dict of them, such as a workbook's sheets."""
+    """Describe each changed table in a dict of them, such as a workbook's sheets."""
     if type(old) is not dict or not tables.library(next(iter(old.values()), None)):
         return
-    pairs = ((key, was, new.get(key)) for key, was in old.items() if tables.library(was))
-    changed = (pair for pair in pairs if pair[1] is not pair[2] or id(pair[1]) in saved)
-    for key, was, now in islice(changed, _EXAMPLES):
-        if (diff := compare(was, now, saved.values())) and diff != TableDiff():
-            yield f"in {_shown(key)}: {diff}"
+    for key, was in old.items():
+        if tables.library(was) and (was is not new.get(key) or id(was) in saved):
+            diff = compare(was, new.get(key), saved.values())
+            if diff and diff != TableDiff():
+                yield f"in {_shown(key)}: {diff}"
 
 
 def _edited(outer: Any, saved: Mapping[int, ObjectSnapshot]) -> set[int]:
@@ -90,10 +92,11 @@ class _PandasTable:
         None means that the index does not identify the rows.
         """
         before, after = self.index, new.index
-        if before.is_(after):
+        if self.has_index_of(new):
             return slice(None), slice(None)
         is_numbered = is_a(after, "pandas", "RangeIndex") and (after.start, after.step) == (0, 1)
-        if is_numbered or before.names != after.names:
+        is_retyped = (before.dtype.kind in "mM") != (after.dtype.kind in "mM")
+        if is_numbered or is_retyped or before.names != after.names:
             return None
         is_unique = before.is_unique and after.is_unique
         if before.equals(after):
@@ -102,12 +105,15 @@ class _PandasTable:
             return "their labels repeat"
         places = before.get_indexer(after)
         kept = (places >= 0).nonzero()[0]
-        if len(before) == len(after) and not len(kept):  # every row has a new label
+        if len(before) == len(after) and (places[kept] == kept).all():  # some have a new label
             return None
         return places[kept], kept
 
     def label(self, row: int) -> object:
         return self.index[row]
+
+    def has_index_of(self, other: _PandasTable) -> bool:
+        return bool(self.index.is_(other.index))
 
     def has_labels_of(self, other: _PandasTable) -> bool:
         return bool(self.index.equals(other.index) and self.index.names == other.index.names)
@@ -163,6 +169,9 @@ class _PolarsTable:
 
     def label(self, row: int) -> object:
         return row
+
+    def has_index_of(self, other: _PolarsTable) -> bool:
+        return False
 
     def has_labels_of(self, other: _PolarsTable) -> bool:
         return True
@@ -250,8 +259,8 @@ def _table_diff(old: Table, new: Table, edited: set[int]) -> TableDiff:
     is_by_label = isinstance(rows, tuple) and not isinstance(rows[0], slice)
     if is_by_label and old.height == new.height and _are_all_equal(old, pairs):
         rows = slice(None), slice(None)  # only the labels have changed
-    elif is_by_label and _seem_renumbered(old, pairs, *rows):
-        rows = "they seem to have been numbered anew"
+    elif isinstance(rows, tuple) and not old.has_index_of(new):
+        rows = "their values seem to have moved" if _seem_mismatched(old, pairs, *rows) else rows
     if isinstance(rows, str):
         diff.unmatched = rows
         return diff
@@ -321,15 +330,44 @@ def _seem_moved(table: Table, kept: list[Any], differing: list[Any]) -> bool:
     return 2 * sum(map(set(before).__contains__, changed)) > len(changed)
 
 
-def _seem_renumbered(table: Table, pairs: list[Any], old_rows: Any, new_rows: Any) -> bool:
-    """Tell whether most rows that differ under their number were there before, under another."""
-    alike = [(was, now[new_rows]) for _, was, now in pairs if was.dtype == now.dtype]
-    differing = (was for was, now in alike if not _are_equal(table, was[old_rows], now))
-    if table.index.dtype.kind != "i" or len(list(islice(differing, 2))) < 2:
+def _seem_mismatched(table: Table, pairs: list[Any], old_rows: Any, new_rows: Any) -> bool:
+    """Tell whether rows were paired wrongly, as by number after they were numbered anew.
+
+    That takes a column whose values have moved, and none that shows the pairs to be right.
+    """
+    differing = []
+    for _, was, now in pairs:
+        before, after = _first_rows(was, old_rows), _first_rows(now, new_rows)
+        if not _are_equal(table, before, after):
+            differing.append((was, before, after))
+        elif _identifies_rows(table, before):
+            return False
+    return any(_has_moved(table, *columns) for columns in differing)
+
+
+def _first_rows(column: Any, rows: Any) -> Any:
+    if isinstance(rows, slice):
+        return column[rows][:_SAMPLED_ROWS]
+    return column[rows[:_SAMPLED_ROWS]]
+
+
+def _identifies_rows(table: Table, column: Any) -> bool:
+    """Tell whether a column varies from row to row, other than by counting them."""
+    if "int" in str(column.dtype).lower() and len(set(column[1:] - column[:-1])) < 2:
         return False
-    before, after = (table.hashes(list(side)).to_numpy() for side in zip(*alike, strict=True))
-    changed = after[after != before[old_rows]]
-    return bool(2 * sys.modules["numpy"].isin(changed, before).sum() > len(changed))
+    return bool(3 * table.masks(column[1:], column[:-1])[0].sum() >= len(column))
+
+
+def _has_moved(table: Table, whole: Any, before: Any, after: Any) -> bool:
+    """Tell whether a column's nulls have changed places, or all its new values are old ones."""
+    changed, was_null, is_null = table.masks(before, after)
+    if min((was_null & ~is_null).sum(), (is_null & ~was_null).sum()) > 1:
+        return True
+    values = table.hashes([after[table.places(changed & ~was_null & ~is_null)]]).to_list()
+    are_varied = len(set(values)) > max(1, len(values) // 2)
+    if not (are_varied and before.dtype == after.dtype):
+        return False
+    return set(values).issubset(table.hashes([whole]).to_list())
 
 
 def _count_cells(diff: TableDiff, name: Any, old: Any, new: Any, table: Table, rows: Any) -> None:
@@ -378,13 +416,14 @@ def _container_line(old: Any, new: Any, edited: int) -> str:
         counts["added" if len(new) > len(old) else "removed"] = abs(len(new) - len(old))
     elif type(old) is list:
         gone, came = _differing_items(old, new)
-        if (gone or came) and Counter(gone) == Counter(came):
+        added, replaced = (Counter(came) - Counter(gone)).total(), sum(map(ne, gone, came))
+        removed = len(gone) - len(came) + added
+        if gone and not (added or removed):
             parts.append("reordered")
-        elif len(old) == len(new):
-            counts["replaced"] = sum(map(ne, gone, came))
+        elif len(old) == len(new) and not _is_shifted(gone, came, added):
+            counts["replaced"] = replaced
         else:
-            counts["added"] = (Counter(came) - Counter(gone)).total()
-            counts["removed"] = (Counter(gone) - Counter(came)).total()
+            counts["added"], counts["removed"] = added, removed
     else:
         counts["added"], counts["removed"] = len(set(new) - set(old)), len(set(old) - set(new))
     if type(old) is dict:
@@ -393,6 +432,12 @@ def _container_line(old: Any, new: Any, edited: int) -> str:
     if edited:
         parts.append(f"{counted(edited, 'object')} in it changed")
     return ", ".join(parts)
+
+
+def _is_shifted(gone: list[Any], came: list[Any], added: int) -> bool:
+    """Tell whether objects have only moved up, as after `pop(0)` and `append`."""
+    are_objects = all(type(key) is int for key in gone[added:])  # ids, and not values
+    return 0 < added < len(gone) and are_objects and gone[added:] == came[:-added]
 
 
 def _differing_items(old: list[Any], new: list[Any]) -> tuple[list[Any], list[Any]]:

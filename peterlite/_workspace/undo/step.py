@@ -225,7 +225,8 @@ class ObservedStep:
         """
         if isinstance(source, str):
             self._database_paths.add(source)
-            if sql != "":
+            # A backup replaces its target with no statement to announce it.
+            if sql != "" or (".backup(" in self.watch.code and os.path.isfile(source)):
                 known = (w for w in self._databases.values() if w.change.path == source)
                 (next(known, None) or self._database(None, source)).before_write(None)
             return

@@ -10,6 +10,7 @@ import hashlib
 import marshal
 import os
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -182,8 +183,13 @@ def read(connection: Any, key: Key, definition: str, *, save: bool) -> Saved:
 
 def rows_gone(connection: Any, key: Key, saved: Saved) -> int:
     """Count the saved rows that a table no longer has as they were."""
-    now = {hash(repr(row)) for row in _select(connection, key)}  # hash(-1) equals hash(-2)
-    return sum(hash(repr(row)) not in now for batch in saved.rows for row in marshal.loads(batch))
+    first = int(_columns(connection, key)[0][0] == "_rowid_")  # which changes when rows are copied
+    old = (row for batch in saved.rows for row in marshal.loads(batch))
+    was, now = (
+        Counter(hash(repr(row[first:])) for row in rows)  # hash(-1) equals hash(-2)
+        for rows in (old, _select(connection, key))
+    )
+    return (was - now).total()
 
 
 def restore(connection: Any, wanted: Mapping[Key, Saved | None]) -> None:

@@ -382,11 +382,14 @@ class DatabaseWatch:
             verb = "created" if old is None else "dropped"
             return f"{verb} with {counted(length, 'row')}" if length else verb
         if old.definition != new.definition or key[0] != "table":
-            return "redefined"
+            lengths = f", {old.length:,} -> {counted(new.length, 'row')}"
+            return "redefined" if old.length == new.length else f"redefined{lengths}"
         if old.rows is None:
             return f"changed, {old.length:,} -> {counted(new.length, 'row')}"
         gone = self._engine.rows_gone(connection, key, old)
         came = new.length - old.length + gone
+        if not (gone or came):
+            return "rows reordered or renumbered"
         if gone == came:
             return f"{counted(gone, 'row')} changed"
         if gone and came:
