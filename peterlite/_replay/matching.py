@@ -240,6 +240,7 @@ class Lookup:
             or shows_present_time(texts, self.replay_context.step_began)
         )
         names, read, wrote = self.advance(reply)
+        names = [name for name in names if not ("." in name and self._is_ignored(name))]
         data = {name: self.fingerprint(name, "") for name in names}
         said = redact_json(reply_fields(reply))
         results = self.results(Noise(self._ignore, read_clock))

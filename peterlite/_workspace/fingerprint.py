@@ -201,6 +201,7 @@ _BOOKKEEPING = re.compile(
 )
 _CLASS_DATA: tuple[type, ...] = (*SCALARS, list, tuple, dict, set, frozenset, types.FunctionType)
 _CLASS_DATA += (property, staticmethod, classmethod)
+_VALUE_LIBRARIES = ("datetime", "decimal", "fractions", "pathlib", "numpy", "pandas", "polars")
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
 
@@ -366,8 +367,14 @@ def _class_data(kind: type) -> dict[str, Any]:
         for base in reversed(kind.__mro__)
         if not is_library(module_of(base))
         for name, value in vars(base).items()
-        if type(value) in _CLASS_DATA and (not name.endswith("_") or _is_written_out(value))
+        if _is_class_data(value) and (not name.endswith("_") or _is_written_out(value))
     }
+
+
+def _is_class_data(value: object) -> bool:
+    """Tell whether a class holds this as a method or a value, and not as a library's machinery."""
+    is_users = not is_library(module_of(value if isinstance(value, type) else type(value)))
+    return type(value) in _CLASS_DATA or is_users or library_of(value) in _VALUE_LIBRARIES
 
 
 def _is_written_out(method: object) -> bool:

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
+import numbers
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence, Sized
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from .._analysis.names import names_read
 from .._core import extensions
 from .._core.messages import Reply
-from .._system.secret_shapes import name_kind
+from .._system.secret_shapes import is_secret
+from .._system.secrets import redact
 from .changes import is_hidden
 from .held_secrets import HeldSecrets
-from .introspection import is_library, is_peterlites, is_random_function, reached
+from .introspection import globals_of, is_library, is_peterlites, is_random_function, reached
 from .reads import MISSING, Reads
 from .tables import is_frame, structure
 from .undo.checkpointer import UNSET
@@ -26,7 +30,11 @@ AGENTS_OWN = "as the agent left it"
 _DESCRIPTION, _SHAPE = "description of ", "shape of "
 _MOST_SHAPES = 50
 _RUNS_SQL = re.compile(r"\.(?:sql|execute|query)\(")
-_DOTTED = re.compile(r"(?<![\w.])(\w+)\.(\w+)")
+_DOTTED = re.compile(r"(?<![\w.])\w+(?:\.\w+){1,5}")
+_IMPORTED = re.compile(r"\bfrom ([\w.]+) import (\([^)]*|[\w, ]+)")
+_ASSIGNED = re.compile(rf"({_DOTTED.pattern}) *[-+]?=(?!=)")
+_SETTINGS = (str, numbers.Number, list, tuple, dict, set, frozenset, datetime.date)
+_SEARCHED = 10_000  # characters of a value, for a secret
 _TABLE = re.compile(r'(?i)\b(?:from|join|pivot|summarize|describe)(?:\s|\\n)+"?(\w+)')
 
 
@@ -44,6 +52,8 @@ class Inputs:
         self._attached: list[str] = []
         self._counted: set[str] = set()
         self._changed: set[str] = set()
+        self._assigned: set[str] = set()  # attributes, by the agent's code
+        self._last_codes: list[str] = []
         self._left: dict[str, str] = {}
 
     @property
@@ -68,8 +78,11 @@ class Inputs:
         # Most steps mention nothing new, which their words show without parsing them.
         if fresh := self._fresh(words(" ".join(codes))):
             fresh = self._fresh(variables_read(codes, self._workspace))
-        in_modules = module_values(" ".join(codes), self._workspace)
-        fresh += (name for name in in_modules if name not in self._counted)
+        self._assigned.update(_ASSIGNED.findall("\n".join(codes)))
+        # The step before may have loaded a module, whose values could not be read until now.
+        in_modules = module_values("\n".join([*self._last_codes, *codes]), self._workspace)
+        self._last_codes = codes
+        fresh += (name for name in in_modules if name not in self._counted | self._assigned)
         attached = self._attached if first_step else []
         names = list(dict.fromkeys([*attached, *fresh]))
         self._counted.update(names)
@@ -178,29 +191,62 @@ def frames_in_sql(text: str, workspace: dict[str, Any]) -> list[str]:
     return [name for name in _TABLE.findall(text) if is_frame(workspace.get(name))]
 
 
-def module_values(code: str, workspace: Mapping[str, Any]) -> list[str]:
-    """List the values in the user's modules that code names, such as `config.TAX`."""
-    found = []
-    for owner, attribute in dict.fromkeys(_DOTTED.findall(code)):
-        module = workspace.get(owner)
-        if not isinstance(module, ModuleType) or is_library(module.__name__):
+def module_values(code: str, workspace: dict[str, Any]) -> list[str]:
+    """List the data and functions in the user's modules that code uses, such as `config.TAX`."""
+    found: list[str] = []
+    for dotted in _dotted_names(code, workspace):
+        path, *attributes = dotted.split(".")
+        owner = _module(path, workspace)
+        for attribute in attributes if owner and not is_library(owner.__name__) else ():
+            owner = value_of(path, workspace) if "." in path else owner
+            if not isinstance(owner, ModuleType | type):
+                break
+            held = dict(vars(owner)) if isinstance(owner, type) else vars(owner)
+            used = reached([attribute], held)
+            found += (f"{path}.{name}" for name in used if _is_portable(name, held.get(name)))
+            path += f".{attribute}"
+    return list(dict.fromkeys(found))
+
+
+def _dotted_names(code: str, workspace: dict[str, Any]) -> Iterator[str]:
+    """Yield the attributes that code may read: itself, by an import, or through its functions."""
+    yield from _DOTTED.findall(code)
+    for module, names in _IMPORTED.findall(code):
+        yield from (f"{module}.{name}" for name in words(names))
+    for function in map(workspace.get, reached(words(code), workspace)):
+        if not isinstance(function, FunctionType):
             continue
-        value = vars(module).get(attribute, UNSET)
-        is_data = not (value is UNSET or callable(value) or isinstance(value, ModuleType))
-        # Each machine has its own secrets and paths. The files that are read count instead.
-        is_path = isinstance(value, str | Path) and os.path.isabs(value)
-        if is_data and not (is_path or name_kind(attribute) or is_hidden(attribute)):
-            found.append(f"{owner}.{attribute}")
-    return found
+        if function.__globals__ is workspace:
+            owners = globals_of(function.__code__)
+            yield from (f"{one}.{name}" for one in owners for name in function.__code__.co_names)
+        elif function.__module__ != "__main__":
+            yield f"{function.__module__}.{function.__name__}"
+
+
+def _module(name: str, workspace: Mapping[str, Any]) -> ModuleType | None:
+    """Return the module in this variable, or without such a variable, the one of this name."""
+    found = workspace.get(name, sys.modules.get(name))
+    return found if isinstance(found, ModuleType) else None
+
+
+def _is_portable(name: str, value: object) -> bool:
+    """Tell whether every machine has this value alike, unlike a path or a secret."""
+    if isinstance(value, FunctionType):
+        return not is_library(value.__module__)
+    if is_hidden(name) or not isinstance(value, _SETTINGS):
+        return is_frame(value)
+    text = str(value)[:_SEARCHED]
+    is_local = os.path.isabs(text) or "://" in text
+    return not (is_local or is_secret(name, text) or redact(text) != text)
 
 
 def value_of(name: str, workspace: Mapping[str, Any]) -> Any:
     """Return what a variable or one of the `module_values` holds, or UNSET."""
-    owner, _, attribute = name.partition(".")
-    value = workspace.get(owner, UNSET)
-    if not attribute:
-        return value
-    return vars(value).get(attribute, UNSET) if isinstance(value, ModuleType) else UNSET
+    if name in workspace or "." not in name:
+        return workspace.get(name, UNSET)
+    path, _, attribute = name.rpartition(".")
+    owner = value_of(path, workspace) if "." in path else _module(path, workspace)
+    return vars(owner).get(attribute, UNSET) if isinstance(owner, ModuleType | type) else UNSET
 
 
 def description(obj: object, specs: Sequence[extensions.Spec]) -> str | None:

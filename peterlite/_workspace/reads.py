@@ -28,6 +28,7 @@ _SYSTEM = ("/bin/", "/dev/", "/proc/", "/sys/", "/usr/bin/", "/usr/local/bin/")
 _NOT_DATA = (".git", ".peterlite", "__pycache__", "cassettes")  # folders
 _TAIL = 4096  # bytes, by which a file that was added to is told from one that was replaced
 _LONGEST_PATH = 1000
+_BARE_TABLE = re.compile(r"(?i)\b(?:from|join)\s+([\w.-]+)")  # DuckDB takes a.csv for a file
 # seaborn resamples or jitters in these, with a generator that no seed of the user's reaches.
 _RANDOM_PLOTS = re.compile(r"\b(?:bar|cat|line|lm|point|reg|rel|strip)plot\(")
 
@@ -51,6 +52,7 @@ class Reads:
         self._listings: dict[str, set[str]] = {}
         self._named: dict[str, object] = {}  # files named in code, with their state before it ran
         self._only_named: set[str] = set()
+        self._absent: set[str] = set()  # paths that a command named before they existed
         self._written: dict[str, tuple[int, bytes]] = {}  # each with its former size and tail
         self._reported: set[str] = set()
         self._reported_writes: set[str] = set()
@@ -74,16 +76,22 @@ class Reads:
             elif kind == "scratch":
                 self._scratch.append(target)
             elif kind == "sql":
-                self.note_names([*quoted_texts(target), *target.split()], patterns=True)
+                self.note_names(quoted_texts(target), patterns=True)
+                self.note_names(_BARE_TABLE.findall(target))
             elif kind == "names":
                 self.note_names(target, patterns=True)
             elif kind == "picture":
                 self._note_picture(*target)
             elif kind in ("process", "admitted"):
-                command, folder = target
-                line = command if isinstance(command, str) else "\n".join(command)
-                words = [*quoted_texts(line), *re.split(r"[\s<>|;=]", line)]
-                self.note_names(words, folder, patterns=True)
+                self._note_command(*target)
+
+    def _note_command(self, command: str | list[str], folder: str) -> None:
+        """Note the files that a command names: those that it may read, and those it may make."""
+        line = command if isinstance(command, str) else "\n".join(command)
+        words = [*quoted_texts(line), *re.split(r"[\s<>|;=]", line)]
+        self.note_names(words, folder, patterns=line.split()[:1] != ["rm"])
+        paths = (os.path.join(folder, word) for word in words if "." in word)
+        self._absent.update(path for path in paths if not os.path.exists(path))
 
     def note_code(self, code: str) -> None:
         """Note the files that code names, before it runs."""
@@ -127,6 +135,10 @@ class Reads:
         described, self._described = self._described, []
         for folder in filter(os.path.isdir, described):
             self._list(self._pattern_in(os.path.realpath(folder), "*"))
+        absent, self._absent = self._absent, set()
+        for path in map(os.path.realpath, filter(os.path.isfile, absent)):
+            self._made |= _with_parents([path])
+            self._written[path] = 0, b""
         named, self._named = self._named, {}
         for path, before in named.items():
             if _state(path) == before and self.name(path) not in self._hashes:

@@ -267,3 +267,15 @@ def test_an_answer_that_was_cut_off_warns_on_every_run():
         run(py("n = len(df)"), Reply("First,", stop="length"), df=sales(1, 2, 3))
     with pytest.warns(PeterWarning, match="cut off"):
         plain(df=sales(1, 2, 3))
+
+
+@pytest.mark.posix_only("needs links")
+def test_a_link_that_leads_to_another_file_outdates_the_answer():
+    Path("jan.txt").write_text("1")
+    Path("feb.txt").write_text("2")
+    Path("latest.txt").symlink_to("jan.txt")
+    record("from pathlib import Path\ntext = Path('latest.txt').read_text()")
+    Path("latest.txt").unlink()
+    Path("latest.txt").symlink_to("feb.txt")
+    with pytest.raises(DriftError, match=r"latest\.txt"):
+        _ = plain(df=sales(947, -3, 25))["s"].text

@@ -1,9 +1,11 @@
 """Drift covers the files, folders, pictures and descriptions that an answer rested on."""
 
 import datetime
+import decimal
 import os
 import shutil
 import sqlite3
+import sys
 import time
 import types
 import zipfile
@@ -11,7 +13,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import posix_only, py, python, unreachable
+from support import act, posix_only, py, python, unreachable
 
 from peterlite import Describer, DriftError, FakeModel, Image, PeterWarning, cassette, peter
 
@@ -169,6 +171,58 @@ def test_a_value_in_a_module_of_the_users():
     config.TAX = 0.75
     with pytest.raises(DriftError, match=r"config\.TAX"):
         replay(workspace={"config": config})
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from shop import TAX\nnet = 1 - TAX",
+        "import shop\nnet = 1 - shop.Rates.TAX",
+        "import shop\nnet = shop.net(1)",
+    ],
+)
+def test_a_module_of_the_users_that_the_code_imports(code, monkeypatch):
+    def load(tax):
+        monkeypatch.setitem(sys.modules, "shop", shop := types.ModuleType("shop"))
+        exec(f"TAX = {tax}\nclass Rates: TAX = {tax}\ndef net(x): return x - TAX", vars(shop))
+
+    load(0.2)
+    record(code)
+    load(0.2)
+    replay()
+    load(0.7)
+    with pytest.raises(DriftError, match=r"shop\.(Rates\.)?TAX"):
+        replay()
+
+
+def test_what_differs_between_machines_in_a_module_is_no_drift():
+    def config(n):
+        module = types.ModuleType("config")
+        module.URL, module.HEADERS = f"sqlite:///{n}.db", {"password": f"Vq{n}-plum9"}
+        module.JOBS = n
+        return {"config": module}
+
+    with cassette("c.jsonl", ignore=[r"config\.JOBS"]):
+        act("used = [config.URL, config.HEADERS, config.JOBS]", workspace=config(1), mode="yolo")
+    replay(workspace=config(2))
+
+
+@pytest.mark.parametrize("kind", [datetime.date.fromordinal, decimal.Decimal])
+def test_a_value_that_a_class_holds(kind):
+    def rules(n):
+        return {"Rules": type("Rules", (), {"CUT": kind(n), "__module__": "__main__"})}
+
+    record("cut = Rules.CUT", workspace=rules(1))
+    replay(workspace=rules(1))
+    with pytest.raises(DriftError, match="Rules"):
+        replay(workspace=rules(2))
+
+
+@pytest.mark.posix_only("needs a POSIX shell")
+def test_what_a_command_makes_is_no_input():
+    save(1, ".")
+    record("done = peter.sh('cat *.csv > all.txt; cp a.csv b.csv')")
+    replay()
 
 
 @pytest.mark.parametrize(

@@ -179,7 +179,9 @@ class CopyFinder:
             if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div)):
                 continue
             divisor, summed = getattr(node.right, "value", None), ast.unparse(node.left)
-            if type(divisor) is not int or self._asked.holds(divisor) or "sum(" not in summed:
+            if type(divisor) is not int or "sum(" not in summed:
+                continue
+            if divisor in _CONVENTIONAL or self._asked.holds(divisor):
                 continue
             objects = (self._workspace.get(name, "") for name in re.findall(r"\w+", summed))
             if any(len(obj) == divisor for obj in objects if is_frame(obj) or type(obj) is list):

@@ -30,7 +30,7 @@ from ..._workspace.introspection import (
     module_of,
     reached,
 )
-from ..._workspace.reads import MISSING, Reads
+from ..._workspace.reads import MISSING, Reads, quoted_texts
 from ..._workspace.undo.checkpointer import UNSET
 from .block import ScriptBlock, digest, parse
 from .layout import last_name
@@ -176,8 +176,11 @@ class InputHashes:
                 if isinstance(columns := shape(obj), dict):
                     self.shapes[name] = columns
         for name in module_values(code, self._workspace):
-            if name.partition(".")[0] in self.before and _IN_MODULE + name not in self._hashes:
+            if _IN_MODULE + name not in self._hashes:
                 self._hashes[_IN_MODULE + name] = self._hash(value_of(name, self._workspace))
+        for link in filter(os.path.islink, filter(os.path.isfile, quoted_texts(code))):
+            name = self._named_files.name(os.path.abspath(link))  # it may come to lead elsewhere
+            self._hashes.setdefault(name, _spelled(self._named_files.hash_now(name)))
         for effect in effects_of(risk(code, self._workspace)):
             if effect.path and effect.category == "read":
                 self.read_file(effect.path)
@@ -233,7 +236,9 @@ class DataNow:
         method = "" if _UNNAMED_METHOD.fullmatch(like) else like.partition("-")[0]
         if (name, method) not in self._hashes:
             self._hashes[name, method] = self._compute(name, method)
-        return self._hashes[name, method]
+        found = self._hashes[name, method]
+        is_not_loaded = found == MISSING and name.startswith(_IN_MODULE)  # the block imports it
+        return like if is_not_loaded else found
 
     def is_missing(self, name: str, like: str) -> bool:
         """Tell whether `name` is gone. `like` is its stored hash."""
@@ -375,6 +380,7 @@ def reads_unseen(code: str, workspace: dict[str, Any]) -> bool:
     texts = {str(node.value) for node in nodes if isinstance(node, ast.Constant)}
     names = {last_name(node) for node in nodes if isinstance(node, ast.Name | ast.Attribute)}
     used = reached([*names_read([code]), *_imported(nodes)], workspace)
+    sources = [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
     return bool(
         _CLOCK.intersection(map(last_name, calls))
         or texts & {"now", "today"}
@@ -383,6 +389,7 @@ def reads_unseen(code: str, workspace: dict[str, Any]) -> bool:
         or any(map(_BOUND_DATABASE.search, texts))
         or any(_is_native_reader(function, workspace) for function in calls)
         or any(_has_own_inputs(workspace.get(name), workspace) for name in used)
+        or any(_has_own_inputs(sys.modules.get(name), workspace) for name in sources)
         or risk(code, workspace).categories & {"network", "process"}
     )
 
