@@ -9,7 +9,15 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._core.loop import CassetteCursor
-from .._core.messages import Message, Reply, ToolCall, Usage, estimate_tokens, unanswered
+from .._core.messages import (
+    UNFINISHED,
+    Message,
+    Reply,
+    ToolCall,
+    Usage,
+    estimate_tokens,
+    unanswered,
+)
 from .._tools.python import CodeStep
 from .._workspace.fingerprint import glance
 from .._workspace.introspection import is_data
@@ -53,6 +61,11 @@ class Record:
         self.is_team = False  # even if its batch was empty
         self.checkpoint: Checkpoint | None = None
         self.cursor: CassetteCursor | None = None
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether the model's last reply was cut off, refused or stopped for another reason."""
+        return bool(self.reply and self.reply.stop in UNFINISHED)
 
     @property
     def code_steps(self) -> list[CodeStep]:

@@ -265,7 +265,7 @@ def agent_definition(name: str | os.PathLike[str]) -> dict[str, Any]:
 
 def _as_rule(disallowed: str) -> str:
     """Return the deny rule for an entry of disallowedTools, if removing a tool is not enough."""
-    name = disallowed.lower().partition("(")[0]
-    if name in ("read", "write", "edit"):  # code can do these too
+    if re.fullmatch(r"(?i)read|write|(read|write|edit)\(.+\)", disallowed):  # code does these too
         return disallowed
-    return "" if name in _TOOLS or "(" in disallowed else f"tool({disallowed})"
+    is_users = disallowed.lower() not in _TOOLS and re.fullmatch(r"[\w*-]+", disallowed)
+    return f"tool({disallowed})" if is_users else ""

@@ -13,9 +13,10 @@ from .._core import extensions
 from .._core.errors import UsageError, warn
 from .._core.messages import Image, Message, estimate_tokens
 from .._core.model import Request
+from .._core.risk import Effect
 from .._models.choose import name_if_chosen
 from .._permissions import policy
-from .._permissions.rules import Rule, check_rules
+from .._permissions.rules import Attempt, Rule, check_rules
 from .._system import credentials, secrets, settings
 from .._workspace import ownership
 from .._workspace.caller import name_objects
@@ -30,6 +31,13 @@ from .specs import ContextBlock, PromptSection
 from .toolbox import Toolbox
 
 _MOVED_ON = "Not run: the user moved on."
+
+
+class _InPlaceRule(Rule):
+    """A rule on a variable that lets it be rebound."""
+
+    def covers(self, effect: Effect, attempt: Attempt) -> bool:
+        return effect.in_place and super().covers(effect, attempt)
 
 
 class PreparedPrompt:
@@ -138,7 +146,7 @@ class PreparedPrompt:
                 covered = [callers[name] for name in rule.pattern.values if name in callers]
                 for name, obj in self.attached.items():
                     if name not in rule.pattern.values and any(obj is one for one in covered):
-                        yield Rule(rule.action, f"python(var:{name})", f"as {rule.text}", rule.why)
+                        yield _InPlaceRule(rule.action, f"python(var:{name})", f"as {rule.text}")
 
     def _choose_tools_and_sections(self) -> None:
         conversation = self._conversation

@@ -7,6 +7,7 @@ import os
 from collections.abc import Generator
 from typing import Any
 
+from .._core.errors import PeterError
 from .._core.messages import Event, Message, ToolCall
 from .._tools import gated
 from .._workspace.changes import some
@@ -25,6 +26,8 @@ class Subagent(Turn):
 
     def steps(self) -> Generator[Event, None, None]:
         yield from super().steps()
+        if self.record.is_unfinished and self.replay_context.as_recorded("cut off", is_due=True):
+            raise PeterError(self.reason)  # or the calling code would take a part for the whole
         if names := self._changed_copies():
             self.reason = (
                 f"{self.reason} Changes in place to {some(names)} are discarded: the sub-agent "

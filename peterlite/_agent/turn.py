@@ -364,7 +364,7 @@ class Turn(Gate):
             return None
         try:
             if not self.holds_value:
-                if self.record.reply and self.record.reply.stop in UNFINISHED:
+                if self.record.is_unfinished:
                     raise Mismatch("the answer was cut off before its end")
                 self.record.value = returns.accept_text(self.messages[-1].text, has_python)
             else:

@@ -192,6 +192,7 @@ class Console:
         if ends and session.status == "aborted":
             self.say("  Stopped. What it did so far is kept.", "warn")
         if ends:
+            self.has_failed |= self.conversation.history.records[-1].is_unfinished
             self._save_figures()
         self.show_pending()
 
@@ -243,7 +244,12 @@ class Console:
 
     def _handle(self, text: str) -> None:
         if command := _COMMAND.fullmatch(text):
-            slash_commands.run_command(self, command[1], command[2] or "")
+            try:
+                slash_commands.run_command(self, command[1], command[2] or "")
+            except PeterError:
+                # The piped lines after a restriction must not run without it.
+                self.is_over = not self.front.can_ask and command[1] in ("mode", "permissions")
+                raise
         elif text.lstrip("!") in ("exit", "quit", "exit()", "quit()"):  # Python's closes stdin
             self.is_over = True
         elif text.startswith("!"):

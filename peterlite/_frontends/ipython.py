@@ -31,6 +31,7 @@ from .rendering import UNLIMITED, Line, Screen, clean, plain, shortened, wrapped
 from .transcript import Transcript
 
 _REDRAW_SECONDS = 0.1  # a notebook server drops the output of a kernel that sends too much
+_LIMITS = (("mode", "plan"), ("context", "schema"))
 _LIVE_ROWS = 200
 _PLOTLY = "a plotly figure"
 
@@ -268,6 +269,7 @@ class _Magic:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._session: Session | None = None
+        self._limits: dict[str, str] = {}  # options that a new conversation must not lose
 
     def run(self, line: str, cell: str | None = None) -> Session | None:
         """Ask peter, on this notebook's variables. Each prompt continues the conversation.
@@ -296,7 +298,10 @@ class _Magic:
         given, words = _options(line)
         prompt = f"{words}\n{cell or ''}".strip()
         names = self._shell.user_ns
-        session = None if given.pop("new", False) else self._session
+        session = self._session
+        if given.pop("new", False):
+            session = None
+            self._limits.pop("mode", None)
         if name := given.pop("session", None):
             session = names.get(name)
             if not isinstance(session, Session):
@@ -309,8 +314,9 @@ class _Magic:
         # The user may have tailored `peter`.
         own = Internals(session).conversation.peter if session else names.get("peter")
         harness = own if isinstance(own, Harness) else peter
+        self._limits = {k: v for k, v in (self._limits | given).items() if (k, v) in _LIMITS}
         if not session:
-            given["workspace"] = names
+            given = self._limits | given | {"workspace": names}
         found = mentions.found(prompt, names)
         objects = [names[x] for x, is_file in found.items() if not is_file]
         call = unmade_call(harness, session, prompt, objects, given, self._caller())

@@ -10,6 +10,7 @@ import json
 import math
 import os
 import re
+import stat
 import sys
 import textwrap
 import threading
@@ -35,6 +36,7 @@ from .._replay.matching import Index
 from .._system import secrets
 from .._system.files import decode
 from .._workspace import tables
+from .._workspace.introspection import library_of
 from .output import say, show
 
 DOCUMENTS = (".ipynb", ".md", ".qmd", ".rmd", ".markdown")  # these run too, through a Runner
@@ -249,12 +251,15 @@ def _render(arguments: argparse.Namespace) -> int:
 
 def _ask(arguments: argparse.Namespace) -> int:
     from .._agent.harness import peter
+    from .._agent.session import Internals
 
     if arguments.replay and not (arguments.cassette or os.environ.get("PETERLITE_CASSETTE")):
         raise UsageError("--replay needs a cassette: add --cassette FILE.")
     prompt = arguments.prompt
     if prompt == "-":
         prompt = decode(sys.stdin.buffer.read(), "Standard input")
+    elif _is_piped():
+        say("standard input is not read. To send it, pipe in the question too, and ask -")
     with recording(cassette_for(None, arguments.cassette), arguments.replay):
         session = peter(prompt, model=arguments.model, mode=arguments.mode, on_event=_say_progress)
     if arguments.json:
@@ -262,10 +267,20 @@ def _ask(arguments: argparse.Namespace) -> int:
         result = {name: getattr(session, name) for name in names}
         print(json.dumps(_json_value({**result, "usage": asdict(session.usage)})))
     else:
-        show(session.text)
+        show(session.text or ("" if session.value is None else str(session.value)))
         if session.unverified:
             say(f"nothing that ran supports {', '.join(session.unverified)}")
-    return 0
+    record = Internals(session).conversation.history.records[-1]
+    return int(record.is_unfinished or (not session.text.strip() and session.value is None))
+
+
+def _is_piped() -> bool:
+    """Tell whether standard input is a pipe or a file. Reading it to find out could hang."""
+    try:
+        mode = os.fstat(0).st_mode
+    except OSError:
+        return False
+    return stat.S_ISFIFO(mode) or stat.S_ISREG(mode)
 
 
 def _json_value(value: Any) -> Any:
@@ -276,6 +291,10 @@ def _json_value(value: Any) -> Any:
             value = {**parts, "columns": list(value.columns), "data": list(tables.rows(value))}
         else:
             value = {**parts, "data": list(value)}
+    elif isinstance(value, set | frozenset):
+        value = sorted(value, key=repr)
+    elif library_of(value) == "pandas" and hasattr(value, "tolist"):  # an index or an array
+        value = value.tolist()
     value = hints.plain(value)
     if isinstance(value, dict):
         return {str(key): _json_value(item) for key, item in value.items()}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._agent import store
 from .._agent.conversation import Conversation
+from .._agent.options import Options
 from .._agent.prepared_prompt import PreparedPrompt
 from .._agent.session import Internals, Session, alive
 from .._agent.skills import available
@@ -23,6 +24,7 @@ from .._permissions.approval import Allow, ask_person
 from .._permissions.rules import permissions as change_rules
 from .._system import settings, terminal
 from .._system.keys import CONTEXTS
+from .._tools import Selection
 from .._workspace.changes import counted
 from .._workspace.undo.report import CONFLICT, LEFT_ALONE, Report
 from .markdown import column_changes
@@ -428,12 +430,14 @@ def _do_resume(console: Console, id: str) -> None:
         return
     if any(name.startswith(id) for name in list(alive)):
         session = store.resume(id)
-    else:  # it is stored, and goes on under what this console was given
+    else:  # it is stored, and keeps its restrictions under what this console was given
         ours = console.conversation.options
-        kept = {name: getattr(ours, name) for name in ("mode", "approve", "extensions")}
+        kept = {name: getattr(ours, name) for name in ("approve", "extensions")}
         session = store.resume(id, console.session.workspace, **kept)
         theirs = Internals(session).conversation.options
-        theirs.tools, theirs.budget = ours.tools, ours.budget
+        theirs.mode = "plan" if theirs.mode == "plan" else ours.mode
+        theirs.tools = Selection(theirs.tools.words, earlier=ours.tools)  # less those removed
+        theirs.budget = ours.budget if theirs.budget == Options().budget else theirs.budget
         theirs.context = min(ours.context, theirs.context, key=CONTEXTS.index)
         if name_if_chosen(theirs.model) is None:
             theirs.model = ours.model

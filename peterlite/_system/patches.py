@@ -14,20 +14,22 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from itertools import islice
-from types import MethodType
+from types import CodeType, MethodType
 from typing import Any, NamedTuple
 
 from .._core.concurrency import process_lock
 from . import secrets
 from .audit import add_hook, database, is_watching, report, resolved, unobserved
 
-# Where the threads that watched code starts leave the errors that end them.
-thread_errors: contextvars.ContextVar[list[Exception]] = contextvars.ContextVar("thread_errors")
+# For each thread that watched code starts and an error ends: the code that started it, and that.
+thread_errors: contextvars.ContextVar[list[tuple[CodeType, Exception]]]
+thread_errors = contextvars.ContextVar("thread_errors")
 
 
 def start_thread(start: Any, thread: Any) -> None:
     """Start a thread in a copy of this context, so that it keeps the guard and the run."""
     context, run = contextvars.copy_context(), thread.run
+    starter = sys._getframe(2).f_code  # beyond the wrapper
 
     def run_in_context() -> None:
         vars(thread).pop("run", None)  # another wrapper may have been here first
@@ -35,7 +37,7 @@ def start_thread(start: Any, thread: Any) -> None:
             try:
                 context.run(run)
             except Exception as error:
-                context.get(thread_errors, []).append(error)
+                context.get(thread_errors, []).append((starter, error))
                 raise
 
     thread.run = run_in_context

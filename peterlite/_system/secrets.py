@@ -282,14 +282,14 @@ def names_in(text: str) -> list[str]:
     return list(dict.fromkeys(name for _, _, name in _spans(text)))
 
 
-def redact(text: str, *, after: str = "", by_place: bool = True) -> str:
+def redact(text: str, *, after: str = "", doubtful: bool = True) -> str:
     """Hide every secret: those that are known, and those that show by their shape or place.
 
     `after` is what came before the text and is not shown, such as the header of a table.
-    Without `by_place`, what merely follows a word such as "password" is left.
+    Without `doubtful`, a plain word or number after a name such as "password" is left.
     """
     whole = after + text
-    found = _undeclared(whole, by_place)
+    found = _undeclared(whole, doubtful)
     # A password that was seen under its name may be printed alone next.
     singles = ((whole[one.start : one.end], one.name) for one in found if one.is_single)
     _notice({_Noticed(value): name for value, name in singles if _is_memorable(name, value)})
@@ -310,17 +310,18 @@ def _is_memorable(name: str, value: str) -> bool:
     return is_distinctive(value.rstrip(",;")) and not _ADDRESS.fullmatch(value)
 
 
-def _undeclared(text: str, by_place: bool) -> list[secret_shapes.SecretSpan]:
+def _undeclared(text: str, doubtful: bool) -> list[secret_shapes.SecretSpan]:
     """Return every secret that shows by its shape or place, in no order. They may overlap."""
     # The copies keep every position. Marks become placeholders, and a repr's line ends real ones.
     text = MARK.sub(lambda mark: "*" * len(mark[0]), text)
     lines = text.replace("\\r\\n", "\r\r\r\n").replace("\\n", "\r\n").replace("\\t", " \t")
     lower = lines.encode("ascii", "replace").lower().decode()
     found = secret_shapes.find(text, lines)
-    if by_place and re.search(secret_shapes.STEM, lower):
+    if re.search(secret_shapes.STEM, lower):
         from . import secret_places  # its many patterns are slow to compile
 
-        found += secret_places.find(text, lines, lower)
+        placed = secret_places.find(text, lines, lower)
+        found += (one for one in placed if doubtful or is_distinctive(text[one.start : one.end]))
     return found
 
 

@@ -197,7 +197,7 @@ def execute(
     before = None
     began = time.monotonic()
     host = os.getpid()
-    in_threads: list[Exception] = []
+    in_threads: list[tuple[CodeType, Exception]] = []
     with capturing() as capture, Scope(patches.thread_errors, in_threads):
         streams = sys.stdin, sys.stdout, sys.stderr
         try:
@@ -229,8 +229,9 @@ def execute(
             execution.changes = before.close(finished=execution.error is None)
         execution.ran = _before_failure(code, execution.error) if execution.error else code
         execution.can_resume = bool(execution.error and _failed_at_once(code, execution.error))
-    if in_threads and execution.error is None:
-        execution.error = in_threads[0]
+    failures = [error for starter, error in in_threads if is_agent_code(starter)]
+    if failures and execution.error is None:
+        execution.error = failures[0]
         execution.notes.append("[A thread ended with this error. The rest of the code has run.]")
     return execution
 

@@ -48,18 +48,31 @@ class SeedSource:
         with _switch.lock:
             _switch.load_current()
             self.marks = {name: _mark(generator) for name, generator in _globals().items()}
+        self._has_begun = False
         self._polars_mark: int | None = None
         self._rounds: dict[int, int] = {}
         self._in_elements: dict[int, Any] = {}
 
-    def begin_team(self) -> None:
-        """Take other marks than the unfinished teams, which have not moved the generators yet."""
+    def open_team(self) -> None:
+        """Note that a team will take its seeds from here."""
         with _switch.lock:
-            taken = {mark for other in _unfinished for mark in other.marks.values()}
-            for module in self.marks:
-                while self.marks[module] in taken:
-                    self.marks[module] = str(_seed(self.marks[module]))
             _unfinished.add(self)
+
+    def begin_team(self) -> None:
+        """Take other marks than the unfinished teams, which saw the generators in one state."""
+        with _switch.lock:
+            if self._has_begun:
+                return
+            self._avoid([other for other in _unfinished if other._has_begun])
+            self._has_begun = True
+            for waiting in [other for other in _unfinished if not other._has_begun]:
+                waiting._avoid([self])
+
+    def _avoid(self, others: list[SeedSource]) -> None:
+        taken = {mark for other in others for mark in other.marks.values()}
+        for module in self.marks:
+            while self.marks[module] in taken:
+                self.marks[module] = str(_seed(self.marks[module]))
 
     def end_team(self, drawn_from: Iterable[str]) -> None:
         """Draw once from these global generators, so that the next team gets other seeds."""

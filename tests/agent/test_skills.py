@@ -332,7 +332,7 @@ def test_files_are_read_once_and_sub_agents_do_not_look_again(monkeypatch):
         ("tools: Read, Grep, Bash(git add:*), WebFetch", {"tools": ["none", "read"]}),
         (
             "tools:\n  - Bash\n  - Edit\ndisallowedTools: Edit",
-            {"tools": ["none", "python"], "deny": ["Edit"]},
+            {"tools": ["none", "python"]},
         ),
         ("tools: []", {"tools": ["none"]}),
         ("disallowedTools: Write Bash(rm:*)", {"tools": ["-python", "-write"], "deny": ["Write"]}),

@@ -5,7 +5,7 @@ import random
 import pytest
 from support import py, unreachable
 
-from peterlite import FakeModel, cassette, peter
+from peterlite import FakeModel, Reply, cassette, peter
 
 
 def nested(outer, inner):
@@ -47,3 +47,10 @@ def test_work_beside_a_generator_is_reported_but_drawing_is_not(inner, is_lost):
     model = nested("peter.result(peter('Inner.', sim, ids).reason)", inner)
     reason = peter("Outer.", model=model, workspace=workspace, mode="auto").value
     assert ("discarded" in str(reason)) == is_lost
+
+
+@pytest.mark.filterwarnings("ignore:The answer was cut off")
+def test_an_answer_that_was_cut_off_raises_in_the_calling_code():
+    steps = [py("peter.result(peter('Inner.').text)"), Reply("The fee is", stop="length"), "Done."]
+    s = peter("Outer.", model=FakeModel(steps), workspace={}, mode="auto")
+    assert s.value is None and "cut off" in s.messages[-2].text

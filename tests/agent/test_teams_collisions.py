@@ -469,6 +469,9 @@ def test_teams_that_are_open_together_draw_different_numbers():
         return [number for team in teams for number in team.wait().value.values()]
 
     assert len(set(first := draws())) == 6 and draws() == first
+    random.seed(1)
+    abandoned = fan_out(model, run=False)
+    assert [*fan_out(model).value.values()] == first[:2] and not abandoned.children
 
 
 @pytest.mark.parametrize("check", ["print(item.shape)", "print(len(item))", "print('Done')"])
@@ -477,6 +480,7 @@ def test_a_change_that_a_child_only_checks_on_is_reported_as_discarded(check):
     with pytest.warns(PeterWarning, match="to item are discarded"):
         fan_out(scripted(f"item = item.dropna()\n{check}"), frames)
     assert not fan_out(scripted("item = item.dropna()\nprint(item.n.max())"), frames).reason
+    assert not fan_out(scripted(f"item = item[item.n > 0]\n{check}"), frames).reason
 
 
 def test_a_result_follows_later_changes_in_place(backend):

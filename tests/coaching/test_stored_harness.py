@@ -102,6 +102,8 @@ def test_saving_spares_secrets_and_other_files(monkeypatch):
     monkeypatch.setenv("SHOP_API_KEY", "k-93hf83hf7s6dgw2")
     with pytest.raises(UsageError, match="secret SHOP_API_KEY"):
         tailor(coaching={"note": "Use k-93hf83hf7s6dgw2."}).save(FILE)
+    with pytest.raises(UsageError, match="secret password"):
+        tailor(system="Use postgres://ann:Vq7-plum9@db/shop.").save(FILE)
     FILE.write_text("mine")
     with pytest.raises(UsageError, match="is not a harness"):
         peter.save(FILE)

@@ -168,3 +168,9 @@ def test_what_is_refused_before_any_request():
     configure(context="schema")
     with pytest.raises(ConfigError, match="no value may leave"):
         orders(["1 a"], model="anthropic/any")
+
+
+def test_a_mark_in_place_of_a_secret_is_pointed_out():
+    model = FakeModel(['{"value": "a?token=[secret:token]"}'])
+    with pytest.warns(PeterWarning, match="1 of 1 extracted values have a mark"):
+        extract("The link?", ["See a?token=Vq7plum9Zx3k"], returns=str, model=model)

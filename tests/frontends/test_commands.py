@@ -75,6 +75,19 @@ peter.result({np.int64(1): frame, (2, 3): np.arange(2000), **series})"""
     assert value["p"]["data"] == [[1]]
 
 
+def test_ask_as_json_keeps_sets_and_pandas_arrays_whole(live, run):
+    code = "import pandas as pd\nids = pd.Series(map(str, range(300)))"
+    live.script = [py(f"{code}\npeter.result([ids.unique(), pd.Index(ids), set(ids)])"), "Done."]
+    value = json.loads(run("ask", "--json", "--mode", "auto", "List.")[1])["value"]
+    assert list(map(len, value)) == [300] * 3
+
+
+def test_ask_fails_without_an_answer_and_says_that_it_did_not_read_a_pipe(live):
+    live.script = [""]
+    done = cli("ask", "Any errors?", input="ERROR disk full")
+    assert done.returncode == 1 and "standard input is not read" in done.stderr
+
+
 def test_ask_reads_a_piped_prompt(live):
     live.script = ["Hello."]
     assert cli("ask", "-", input="From a pipe.").stdout == "Hello.\n"

@@ -183,6 +183,18 @@ def test_fork_clear_and_resume(talk):
     assert talk(f"/resume {earlier.id[:8]}").session is earlier
 
 
+def test_piped_lines_stop_at_a_rule_that_is_rejected(talk):
+    assert not talk("/permissions deny write(\nGo.", ["Done."]).sent
+
+
+def test_a_stored_session_keeps_plan_mode_and_its_tools(talk):
+    Path(".peterlite").mkdir()
+    code = "from peterlite import *; s = peter('A', model=FakeModel(['B']), mode='plan'"
+    id = python("-c", f"{code}, tools=['-edit']); print(s.id)").stdout.strip()
+    done = talk(f"/resume {id}\n/tools")
+    assert done.session.mode == "plan" and "write" in done.shown and "edit " not in done.shown
+
+
 def test_a_stored_session_is_resumed_in_another_process(talk):
     Path(".peterlite").mkdir()
     code = "from peterlite import *; peter(model=FakeModel(['First.']))"

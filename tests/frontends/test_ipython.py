@@ -147,6 +147,14 @@ def test_wrong_usage_fails_the_cell_in_one_line(shell, capsys, cell, message):
     assert len(capsys.readouterr().out.strip().splitlines()) == 1
 
 
+def test_a_new_conversation_stays_private(shell):
+    model = replies("One.", "Two.")
+    shell.user_ns["pay"] = [61250]
+    run(shell, "%peter --context schema Hello.")
+    run(shell, "%peter --new Describe @pay")
+    assert len(model.requests) == 2 and "61250" not in model.requests[1].messages[0].text
+
+
 def test_a_model_that_never_answered_is_not_kept(shell, kernel):
     with pytest.raises(peterlite.ConfigError):
         run(shell, "%peter Hello.")

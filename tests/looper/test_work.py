@@ -449,7 +449,7 @@ def test_a_password_in_a_users_message_is_not_stored(make):
     ask(
         make(script("Done."), [], store),
         "a",
-        "Password: lost. Use postgres://ann:Vq7-plum9@db/shop.",
+        "Password: lost. Use postgres://ann:Vq7-plum9@db/shop.\napi_key: Zq3-plum72",
     )
     assert "Password: lost." in str(store.values)
     assert "postgres://ann:[secret:" in str(store.values) and "plum" not in str(store.values)

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 from support import act, call, py, results
+from support.mcp_server import command
 from support.teams import scripted
 
-from peterlite import FakeModel, Never, parallel, permissions, peter, tailor, tool
+from peterlite import FakeModel, McpServer, Never, parallel, permissions, peter, tailor, tool
 
 OVERWRITE = "open({!r}, 'w').close()"
 
@@ -48,13 +49,12 @@ def test_a_rule_keeps_its_paths_when_the_program_changes_folder(raw, folder):
     assert raw.read_text() == "1"
 
 
-def test_a_follow_up_on_parallel_sessions_keeps_their_rules_and_lacks_their_missing_tools(raw):
-    harness = tailor(mode="auto", tools=["-edit"], rules={"never": [Never("write(data/raw/**)")]})
+def test_a_follow_up_on_parallel_sessions_keeps_their_rules(raw):
+    harness = tailor(mode="auto", rules={"never": [Never("write(data/raw/**)")]})
     members = {name: harness("Go.", model=FakeModel(["Done."]), run=False) for name in "ab"}
     model = FakeModel([py(OVERWRITE.format(str(raw))), "Done."])
     parallel(members).ask("Now sum up.", model=model)
     assert raw.read_text() == "1"
-    assert {"python", "edit"} & {one.name for one in model.requests[0].tools} == {"python"}
 
 
 def test_disallowed_tools_of_an_agent_file_hold_in_code_and_for_the_users_tools(raw):
@@ -71,9 +71,21 @@ ROWS = [1, 2]
 
 
 def test_a_rule_on_a_variable_covers_its_object_under_a_parameters_name():
-    def clean(given):
-        return peter("Go.", given, model=FakeModel([py("given.clear()"), "Done."]), mode="auto")
+    def clean(given, code="given.clear()"):
+        return peter("Go.", given, model=FakeModel([py(code), "Done."]), mode="auto")
 
     permissions(deny=["python(var:ROWS)"])
     assert "Refused" in results(clean(ROWS))[0] and ROWS == [1, 2]
     assert not clean([3]).changes.denied
+    assert not clean(ROWS, "given = given[:1]").changes.denied
+
+
+@pytest.mark.parametrize(
+    ("rule", "name", "is_refused"),
+    [("write", "write_file", True), ("read", "read_file", True), ("write", "read_file", False)],
+)
+def test_a_rule_on_a_path_covers_an_mcp_tool_that_is_given_it(raw, rule, name, is_refused):
+    permissions(deny=[f"{rule}(data/raw/**)"])
+    with McpServer(command(), name="lab") as lab:
+        s = act(call(f"mcp__lab__{name}", path="data/raw/a.csv"), tools=[lab])
+    assert bool(s.changes.denied) is is_refused

@@ -196,7 +196,9 @@ def _read_text(file: Path) -> str:
 
 def _write(texts: dict[Path, str]) -> None:
     secrets.remember_environment()
-    if name := secrets.name_in("\n".join(texts.values())):
+    whole = secrets.MARK.sub("", "\n".join(texts.values()))
+    if mark := secrets.MARK.search(secrets.redact(whole, doubtful=False)):
+        name = mark[0].removeprefix("[secret:").removesuffix("]")
         raise UsageError(f"Nothing was saved: the harness holds the secret {name}. Take it out.")
     for file, text in texts.items():
         try:

@@ -11,11 +11,12 @@ from typing import Any
 from ..._agent.gate import current_gate
 from ..._agent.returns import StructuredOutput, UnusableReply
 from ..._core import hints
-from ..._core.errors import ReplayError, UncertainError, UsageError, choose, expect
+from ..._core.errors import ReplayError, UncertainError, UsageError, choose, expect, warn
 from ..._core.messages import Event, Reply, Usage
 from ..._core.model import Budget, Request
 from ..._models.choose import resolve
 from ..._replay.format import digest
+from ..._system.secrets import MARK
 from .answers import import_pandas
 from .batch import Answerer, Batch, encode_input, split_inputs
 
@@ -49,6 +50,11 @@ def extract(
     values = [asked.read(one) if isinstance(one, Reply) else None for one in results]
     keyed = zip(range(len(results)) if index is None else index, results, strict=True)
     gaps = [(key, result) for key, result in keyed if not isinstance(result, Reply)]
+    if marked := [one for one in results if isinstance(one, Reply) and MARK.search(one.text)]:
+        warn(
+            f"{len(marked):,} of {len(results):,} extracted values have a mark, [secret:...], in "
+            "place of a secret that the model was not sent. Copy that part with code."
+        )
     answers = _gathered(returns, values, gaps, index, batch.usage)
     batch.raise_if_stopped(answers)
     errors = [result for result in results if isinstance(result, Exception)]

@@ -570,7 +570,7 @@ def _key(kind: str, name: str) -> str:
 
 def _without_secrets(entry: Entry) -> Entry:
     """Hide keys and logins in a message. People read it again, so a doubtful case is left."""
-    return {**entry, "text": redact(entry["text"], by_place=False)} if "text" in entry else entry
+    return {**entry, "text": redact(entry["text"], doubtful=False)} if "text" in entry else entry
 
 
 def _entry_key(thread: str, number: int) -> str:

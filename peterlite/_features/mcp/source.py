@@ -8,6 +8,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import copy
+import functools
 import json
 import keyword
 import os
@@ -21,12 +22,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from ..._analysis.paths import resolve
 from ..._core.concurrency import Cancel
 from ..._core.errors import PeterError, RefusedError, UsageError, expect, is_number, unknown
 from ..._core.messages import Image
-from ..._core.risk import Effect, Risk, summed
+from ..._core.risk import Effect, Risk, effects_of, summed
 from ..._core.schema import Mismatch, require_checkable
 from ..._core.tools import RiskOf, Tool, ToolSource, checked_arguments
+from ..._permissions.policy import current_path_context
 from ..._system.secrets import names_in
 from ..._tools import gated
 from . import caller_cancel
@@ -173,6 +176,10 @@ def _type(schema: Any, root: Any, depth: int = 0) -> str:
 
 Json = dict[str, Any]
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # what models accept
+_PATH_ARGUMENT = re.compile(
+    r"(?i)(paths?|files?|filename|dir|directory|folder|source|destination)$"
+)
+_ONLY_READS = re.compile(r"(?i)read|get|list|search|find|view|directory")
 
 
 class RemoteTool(Tool):
@@ -207,6 +214,18 @@ def risk_of(server: str, tool: str) -> Callable[[Json], Risk]:
         return summed(effects)
 
     return assess
+
+
+def _with_files(tool: str, assess: Callable[[Json], Risk], arguments: Json) -> Risk:
+    """Add to a call's risk the files that its arguments name, for rules on paths to see."""
+    effects, place = list(effects_of(assess(arguments))), current_path_context()
+    kinds = ("read",) if _ONLY_READS.match(tool) else ("read", "file_write")
+    for given in (value for name, value in arguments.items() if _PATH_ARGUMENT.search(name)):
+        for path in given if isinstance(given, list) else [given]:
+            if isinstance(path, str | os.PathLike) and "://" not in (text := os.fspath(path)):
+                found = resolve(text, place)
+                effects += (Effect(0, kind, f"is given {text}", path=found) for kind in kinds)
+    return summed(effects)
 
 
 def as_json(tool: str, arguments: Json) -> Json:
@@ -432,12 +451,13 @@ class McpServer(ToolSource):
 
     def _tool(self, name: str, entry: dict[str, Any]) -> Tool:
         """Make a Tool. Its risk ignores the server's hints, which a replay could not ask for."""
+        assess = functools.partial(_with_files, name, risk_of(self.name, name))
         return RemoteTool(
             self._prefix + name,
             str(entry.get("description") or ""),
             {"type": "object", "properties": {}, **entry.get("inputSchema", {})},
             lambda **arguments: self.call(self._prefix + name, arguments),
-            risk=risk_of(self.name, name) if self._risk is None else self._risk,
+            risk=assess if self._risk is None else self._risk,
             recorded=True,
         )
 

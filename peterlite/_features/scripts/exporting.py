@@ -21,7 +21,7 @@ from ..._core.errors import UsageError
 from ..._core.messages import Image
 from ..._replay import active, format
 from ..._system.files import write_atomically
-from ..._system.secrets import redact_known
+from ..._system.secrets import redact, redact_known
 from ..._workspace.figures import Figure
 from . import formats, hashes
 from .block import (
@@ -188,6 +188,8 @@ class ExportEdits:
             why = read_label("Run", block.body).rpartition("\n")[2].rstrip(".")
             reason = f" ({why})" if why else ""
             raise refusal(where, f"its block does not run by itself{reason}")
+        if "status" in block.fields and "peter.result(" in block.code:
+            raise refusal(where, "its value is from a run that did not finish. Record it again")
         if "gap" in block.fields:
             raise refusal(where, "its block lacks the work of a statement that was stopped")
         if copied := read_label("Copied", block.body):
@@ -496,16 +498,17 @@ def _is_in_force(record: Record) -> bool:
 
 
 def _redacted_lines(codes: Sequence[str]) -> list[str]:
-    return [line for code in codes for line in formats.split(redact_known(code))]
+    return [line for code in codes for line in formats.split(redact(code, doubtful=False))]
 
 
 def _as_call(session: Session, record: Record, start: str, options: dict[str, str]) -> list[str]:
     workspace, system = session.workspace, record.facts.get("system") or ""
+    system = redact(system, doubtful=False)
     # No code made the picture that `@file` attached, so the script would lack its name.
     names = [n for n in record.facts.get("objects", ()) if type(workspace.get(n)) is not Image]
     arguments = [repr(record.prompt), *names]
     if system:
-        arguments.append(f"system={redact_known(system)!r}")
+        arguments.append(f"system={system!r}")
     arguments += [f"{option}={value!r}" for option, value in options.items()]
     text = f"{start}({', '.join(arguments)})"
     statement = Layout(formats.ScriptFile(Path("call"), f"\n\n{text}".encode())).statements[0]

@@ -13,7 +13,7 @@ from ..._agent.conversation import Record
 from ..._agent.harness import Harness
 from ..._agent.session import Internals, Session
 from ..._analysis.names import Names
-from ..._core.messages import UNFINISHED, ToolCall
+from ..._core.messages import ToolCall
 from ..._permissions.policy import risk
 from ..._system.secrets import MARK, redact, redact_known
 from ..._tools.python import CodeStep
@@ -94,7 +94,7 @@ class RenderedTurn:
             self._note_obstacle("the model saw a figure of data that no hash covers")
         if record.has_dropped_value:
             self._note_obstacle("the value that its code gave was dropped")
-        if record.reply and record.reply.stop in UNFINISHED:
+        if record.is_unfinished:
             self._note_obstacle("the model did not finish its answer")
         if record.facts.get("mode") == "plan":
             self._note_obstacle("it only made a plan")

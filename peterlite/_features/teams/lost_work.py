@@ -25,6 +25,7 @@ _TEMPORARY_TABLE = re.compile(r"temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+
 _ROW_WRITES = ("insert", "update", "delete", "*")
 _SEEDING = ("seed", "default_rng", "RandomState", "Random", "SeedSequence", "PCG64")
 _MAY_SEED = re.compile(rf"\b(?:{'|'.join(_SEEDING)}|random_state) ?[(=]")
+_CLEANS = "dropna|fillna|drop_duplicates|drop|rename|replace|astype"
 _CHECKS = "shape|head|tail|info|columns|dtypes|isna|isnull"  # of a table, after changing it
 _COMPARED = 2000  # characters of a child's result
 
@@ -169,9 +170,11 @@ def discarded_inputs(turn: Member) -> list[str]:
 
 
 def _shows_result(steps: list[CodeStep], name: str) -> bool:
-    """Tell whether these steps show something made from a variable, and not only check on it."""
+    """Tell whether these steps show something, other than a check on a table just cleaned."""
     if not any(step.output or step.nested for step in steps):
         return False
+    if not re.search(rf"\b{name} = {name}\.(?:{_CLEANS})\(", steps[0].code):
+        return True
     checks = rf"\blen\({name}\)|\b{name}\.(?:{_CHECKS})\b"
     statements = (one for step in steps for one in tree_of(step.code).body)
     others = (ast.unparse(one) for one in statements if name not in Names(one).bound)

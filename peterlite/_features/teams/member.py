@@ -54,6 +54,7 @@ class Member(Turn):
         self._pool = team.pool if is_inline(backend) else None
         self.inputs = {name: self.workspace.get(name) for name in self.record.facts["objects"]}
         self._origin = team.origin
+        team.origin.begin_team()
         self.streams = Streams(team.origin, "\n".join(self.labels))
         self.streams.kept = team.origin.own_generators(self.inputs.get("item"))
         if self.overlay:
@@ -85,8 +86,7 @@ class Member(Turn):
 
     def has_faulty_answer(self) -> bool:
         """Tell whether its answer is unfinished, or is blank where it was to give the value."""
-        reply = self.record.reply
-        if reply and reply.stop not in ("end", "tool_calls"):
+        if self.record.is_unfinished:
             return True
         is_blank = self.options.returns and not self.has_answer
         return bool(is_blank) and self.replay_context.as_recorded("blank", is_due=True)

@@ -30,7 +30,6 @@ from ..._permissions.policy import MODES
 from ..._permissions.rules import Rule
 from ..._system import audit, places, settings
 from ..._system.keys import CONTEXTS
-from ..._tools import BUILT_IN_NAMES
 from ..._workspace.held_secrets import refuse_secret_column
 from ..._workspace.introspection import is_a
 from ..._workspace.overlay import Overlay
@@ -465,7 +464,6 @@ def parallel(
     reused = {name for turn in turns for name in turn.variables.replaced}
     first, options = turns[0], [turn.options for turn in turns]
     limits = [each.sandbox.memory_mb for each in options if each.sandbox]
-    had = {name for each in options for name in each.tools.built_in}
     given = {
         "model": first.options.model,
         "mode": max((each.mode for each in options), key=MODES.index),
@@ -474,7 +472,6 @@ def parallel(
         "budget": budget,
         # For a prompt that follows the reports. It gets no member's paths.
         "sandbox": Sandbox(memory_mb=min(limits)) if limits else False,
-        "tools": [f"-{name}" for name in BUILT_IN_NAMES if name not in had],
         "extensions": [guard for each in options for guard in _guards(each)],
     }
     is_schema_only = given["context"] == "schema"

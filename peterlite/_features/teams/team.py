@@ -207,7 +207,7 @@ class Team(Turn):
         self._is_all_taken = False
         self._is_cut_short = self._ran_here = False
         self.origin = random_streams.SeedSource()
-        self.origin.begin_team()
+        self.origin.open_team()
         self._drawn_from: set[str] = set()
         self.pool = ThreadPool(self.meter.cancel)
         for text in self.early:  # nobody here takes a steer: it is the next prompt
