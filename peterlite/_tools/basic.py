@@ -5,6 +5,7 @@ A change to a file keeps its line endings and encoding.
 
 from __future__ import annotations
 
+import codecs
 import errno
 import io
 import os
@@ -31,6 +32,7 @@ _PICTURE = rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<web
 LONGEST_LINE = 1 << 20
 _FIRST_LINES = 10  # a table's header may come after a title
 _EARLIER_LINES = 60  # a private key of 4,096 bits has 52
+_BOM = "\ufeff"
 _ENDING = r"\r\n|\r(?!\n)|\n"
 TEXT, COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
 
@@ -101,8 +103,9 @@ def write(path: str, content: str, encoding: str | None = None) -> Outcome:
     except files.NotTextError as error:
         advice = "Nothing was written. Use edit or peter.write, with its `encoding`."
         raise UsageError(f"{error} {advice}") from None
-    usual = _usual_ending(file.text)
-    file.replace(0, len(file.text), content if usual == "\n" else re.sub(_ENDING, usual, content))
+    text = _with_endings_by_line(file.text, content)
+    start = int(file.text.startswith(_BOM))  # with an encoding given, the mark is in the text
+    file.replace(start, len(file.text), text.removeprefix(_BOM) if file.has_bom else text)
     return Outcome(f"Wrote {len(content):,} characters to {path}.", {})
 
 
@@ -165,6 +168,7 @@ class _TextFile:
         self._data = _read_bytes(self._target) if must_exist or self._target.exists() else b""
         with files.decoding(io.BytesIO(self._data), path, encoding, newline="") as file:
             self.text = file.read()
+        self.has_bom = self._data.startswith((codecs.BOM_UTF8, codecs.BOM_LE, codecs.BOM_BE))
 
     def replace(self, start: int, end: int, new: str) -> None:
         """Save the file with `new` in place of `text[start:end]`."""
@@ -200,6 +204,15 @@ def _usual_ending(text: str) -> str:
     """Return the commonest line ending. A lone CR counts only where there is no LF."""
     endings = Counter(re.findall(r"\r?\n", text) or re.findall(_ENDING, text))
     return max(endings, key=endings.__getitem__, default="\n")
+
+
+def _with_endings_by_line(old: str, new: str) -> str:
+    """End each line as it ended in `old`, where a CSV cell may hold an LF, or else as most did."""
+    if (usual := _usual_ending(old)) == "\n":
+        return new
+    endings = dict(zip(re.split(_ENDING, old), re.findall(_ENDING, old), strict=False))
+    *lines, last = re.split(_ENDING, new)
+    return "".join(line + endings.get(line, usual) for line in lines) + last
 
 
 def _with_endings_of(old: str, new: str, usual: str) -> str:

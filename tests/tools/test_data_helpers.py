@@ -14,7 +14,7 @@ import pytest
 from support import mcp_server, py, python, results, run_code, unreachable
 
 import peterlite
-from peterlite import BlockedError, FakeModel, UsageError, cassette, peter
+from peterlite import BlockedError, FakeModel, PeterWarning, UsageError, cassette, peter
 
 ROWS = [{"g": "x", "n": 1}, {"g": "y", "n": 2}, {"g": "x", "n": None}]
 
@@ -294,3 +294,24 @@ def test_division_keeps_its_fraction_in_either_engine(engine):
         peter.sql("select a from t where a//2 = 1", t=[{"a": 1}])
     with pytest.raises(UsageError, match="write cast"):
         peter.sql("select a from t limit 1 offset 1/2", t=[{"a": 1}])
+
+
+def test_sqlite_compares_a_midnight_with_its_date():
+    rows = [{"day": datetime.datetime(2024, 1, day)} for day in (1, 31)]
+    for where in ("day between '2024-01-02' and '2024-01-31'", "day = '2024-01-01'"):
+        assert peter.sql(f"select count(*) n from t where {where}", t=rows) == [{"n": 1}]
+
+
+@pytest.mark.parametrize("query", ['select sum("cost") from t', 'select * from t where "cost" > 1'])
+def test_sqlite_does_not_take_an_unknown_column_for_a_text(query):
+    rows = [{"unit price": 2, "shop": "north"}]
+    with pytest.raises(sqlite3.OperationalError, match="no such column: cost"):
+        peter.sql(query, t=rows)
+    assert peter.sql('select "unit price" p from t where shop = "north"', t=rows) == [{"p": 2}]
+
+
+def test_numbers_that_would_be_compared_as_text_are_pointed_out():
+    rows = [{"amount": "90"}, {"amount": "250"}]
+    with pytest.warns(PeterWarning, match="amount holds text"):
+        peter.sql("select * from t where amount > 100", t=rows)
+    assert peter.sql("select * from t where cast(amount as real) > 100", t=rows) == rows[1:]

@@ -311,3 +311,11 @@ def test_a_write_over_mixed_endings_uses_only_the_commonest():
     Path("a").write_bytes(b"a\r\nb\r\nc\nd\r\n")
     peter.write("a", "w\nx\ny\nz\n")
     assert Path("a").read_bytes() == b"w\r\nx\r\ny\r\nz\r\n"
+
+
+@pytest.mark.parametrize("encoding", [None, "utf-8"])
+@pytest.mark.parametrize("start", ["", "\ufeff"])
+def test_a_write_keeps_one_byte_order_mark_and_the_line_breaks_in_cells(encoding, start):
+    Path("a.csv").write_bytes(b'\xef\xbb\xbfid,to\r\n1,"a\nb"\r\n2,north\r\n')
+    peter.write("a.csv", f'{start}id,to\n1,"a\nb"\n2,North\n', encoding=encoding)
+    assert Path("a.csv").read_bytes() == b'\xef\xbb\xbfid,to\r\n1,"a\nb"\r\n2,North\r\n'

@@ -68,10 +68,12 @@ def test_secrets_are_not_inherited(monkeypatch):
 
 
 def test_output_is_bounded():
-    stdout = peter.sh("yes 0123456789 | head -c 9000000; echo end").stdout
-    assert len(stdout) < 4_100_000
-    assert "characters were not kept" in stdout
-    assert stdout.endswith("end\n")
+    flood = "yes 0123456789 | head -c 9000000"
+    with pytest.raises(UsageError, match="Redirect its output to a file"):
+        peter.sh(flood)
+    stderr = peter.sh(f"({flood}; echo end) >&2").stderr
+    assert len(stderr) < 4_100_000 and "characters were not kept" in stderr
+    assert stderr.endswith("end\n")
 
 
 def test_a_timeout_kills_the_whole_group_and_quotes_the_output():

@@ -141,7 +141,9 @@ _Patterns = list[IgnorePattern] | None  # None where no ignore file counts
 MAX_LINE = 300  # characters of a line that matches
 _IGNORED = "Left out, because git ignores them (ignored=True includes them)"
 _BINARY = "Not searched, because they are binary or UTF-16"
-_UNDECODED = "Not searched in full, because they are in another encoding (pass encoding=)"
+_UNDECODED = (
+    "Not searched in full, because they are in another encoding (search each with encoding=)"
+)
 _UNREADABLE = "Left out, because they cannot be read"
 _LINKED = "Links to folders, which are searched only when given as the path"
 _TOO_LONG = f"Lines of which only the first {basic.LONGEST_LINE:,} characters were searched"

@@ -26,7 +26,7 @@ from ..._core.errors import ConfigError, UsageError, choose, expect
 from ..._core.risk import Effect, effects_of
 from ..._system import audit, processes
 from ..._system.secrets import redact
-from ..._workspace.output import Collector
+from ..._workspace.output import KEPT_AT_EACH_END, Collector
 from .. import gated
 from ..gated import checked_path, checked_text, checked_timeout, real_path, through_gate
 
@@ -338,6 +338,11 @@ def _finish(
         gated.note(_NOT_UTF8)
     if check and finished.returncode:
         raise ChildProcessError(f"The command failed:\n{_tail(finished)}")
+    if len(finished.stdout) > 2 * KEPT_AT_EACH_END:  # code would take its two ends for the whole
+        raise UsageError(
+            f"The command ended with code {finished.returncode}, but printed more than "
+            f"{2 * KEPT_AT_EACH_END:,} characters. Redirect its output to a file."
+        )
     return finished
 
 

@@ -11,6 +11,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, islice
 from typing import Any
 
 from ..._analysis.paths import PathContext, file_effect
@@ -29,6 +30,9 @@ Rows = list[dict[str, Any]]
 _SEALED = {"enable_external_access": False, "autoinstall_known_extensions": False}
 # With more threads, the order of rows would vary from run to run, and a replay would drift.
 _SET_UP = "SET threads = 1; SET python_enable_replacements = false; SET lock_configuration = true"
+_SAMPLED_ROWS = 100
+_BEFORE_COLUMN = r"\b(?:(?:select|distinct|where|by|and|or)\s+|(?:sum|avg|min|max|count)\s*\(\s*)"
+_COMPARED = r'(?i)\b(?:max\(|min\(|order by )"?{0}\b|\b{0}"?\s*(?:[<>]=?|=|between)\s*-?\d'
 _TRUE_DIVISION = "*1.0/"
 _QUOTED_OR_COMMENT = r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^]]*]|//|--.*|/\*[\s\S]*?\*/"""
 
@@ -176,13 +180,9 @@ def _in_sqlite(query: str, params: Any, tables: dict[str, Any]) -> tuple[list[st
     import sqlite3
 
     with contextlib.closing(sqlite3.connect(":memory:")) as database, _interruptible(database):
+        database.create_collation("moment", _compare_moments)
         for name, table in tables.items():
-            columns, rows = _cells(name, table)
-            database.execute(f"CREATE TABLE {quoted(name)} ({', '.join(map(quoted, columns))})")
-            database.executemany(
-                f"INSERT INTO {quoted(name)} VALUES ({', '.join('?' * len(columns))})",
-                (list(map(_stored, row)) for row in rows),
-            )
+            _load(database, name, table, query)
         database.commit()
         # Attaching, which VACUUM INTO also does, is the only way from here to a file.
         database.set_authorizer(lambda action, *_: int(action == sqlite3.SQLITE_ATTACH))
@@ -191,13 +191,55 @@ def _in_sqlite(query: str, params: Any, tables: dict[str, Any]) -> tuple[list[st
         next(ticks)
         database.set_progress_handler(ticks.__next__, 100_000)
         try:
-            cursor = database.execute(_with_true_division(query), _each(_like_a_cell, params))
+            params = _each(_like_a_cell, params)
+            if (strict := _with_strict_names(query)) != query:
+                database.execute(f"EXPLAIN {strict}", params)
+            cursor = database.execute(_with_true_division(query), params)
             names, found = _fetched(cursor)
             return [name.replace(_TRUE_DIVISION, "/") for name in names], found
         except sqlite3.IntegrityError as error:  # these tables have no constraints
             raise UsageError(f"{error}: after LIMIT or OFFSET, write cast(a / b as int).") from None
         except sqlite3.OperationalError as error:
             raise (stops[0] if stops else error) from None
+
+
+def _load(database: Any, name: str, table: Any, query: str) -> None:
+    """Copy a table into SQLite, and point out numbers that `query` would compare as text."""
+    columns, rows = _cells(name, table)
+    rows = iter(rows)
+    first = list(islice(rows, _SAMPLED_ROWS))
+    declared = []
+    for place, column in enumerate(columns):
+        cells = [row[place] for row in first]
+        is_moment = any(isinstance(cell, datetime.date) for cell in cells)
+        declared.append(quoted(column) + (" COLLATE moment" if is_moment else ""))
+        if _are_numerals(cells) and re.search(_COMPARED.format(re.escape(column)), query):
+            gated.note(f"{column} holds text, and is compared as text. Cast it to a number.")
+    database.execute(f"CREATE TABLE {quoted(name)} ({', '.join(declared)})")
+    database.executemany(
+        f"INSERT INTO {quoted(name)} VALUES ({', '.join('?' * len(columns))})",
+        (list(map(_stored, row)) for row in chain(first, rows)),
+    )
+
+
+def _are_numerals(cells: list[Any]) -> bool:
+    texts = [cell for cell in cells if isinstance(cell, str) and cell]
+    return bool(texts) and all(re.fullmatch(r"-?[\d.]+", text) for text in texts)
+
+
+def _compare_moments(first: str, second: str) -> int:
+    """Compare dates and times, which SQLite holds as text. A date stands for its midnight."""
+    one, other = (text.replace("T", " ").removesuffix(" 00:00:00") for text in (first, second))
+    return (one > other) - (one < other)
+
+
+def _with_strict_names(query: str) -> str:
+    """Put column names in backticks. In double quotes, SQLite takes an unknown one for a text."""
+    return re.sub(
+        rf'(?i)({_BEFORE_COLUMN})"([^\W\d][\w ]*)"|{_QUOTED_OR_COMMENT}',
+        lambda found: f"{found[1]}`{found[2]}`" if found[1] else found[0],
+        query,
+    )
 
 
 def _with_true_division(query: str) -> str:
