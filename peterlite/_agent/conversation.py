@@ -239,7 +239,8 @@ class History:
         for record in self.branch():
             place = max(record.summaries, default=0)
             if record.summaries:
-                context = [Message("user", record.summaries[place])]
+                images = record.messages[0].images if place else ()  # of the prompt in hand
+                context = [Message("user", record.summaries[place], images=images)]
             context += record.messages[place:]
         self.context[:] = context
 

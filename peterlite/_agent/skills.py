@@ -84,7 +84,9 @@ def skills_in(folders: Iterable[str]) -> dict[str, Skill]:
         for name in discovery.listed(folder):
             place = os.path.join(folder, name)
             if skill := discovery.cached(os.path.join(place, "SKILL.md"), read_skill):
-                found.setdefault(skill.name, skill)
+                kept = found.setdefault(skill.name, skill)
+                if kept is not skill and os.path.dirname(str(kept.folder)) == folder:
+                    misnamed.warn_once(f"{place} is not read: {kept.folder} has its skill's name.")
             elif stray := _stray_skill(place):
                 misnamed.warn_once(
                     f"{stray} is not read. A skill is a file named SKILL.md, in a folder of its "

@@ -3,7 +3,17 @@
 import pytest
 from support import call, py
 
-from peterlite import Deny, FakeModel, PeterError, PeterWarning, Reply, Session, configure, peter
+from peterlite import (
+    Deny,
+    FakeModel,
+    Image,
+    PeterError,
+    PeterWarning,
+    Reply,
+    Session,
+    configure,
+    peter,
+)
 
 UNUSABLE = [Reply(""), Reply("... \n"), Reply("", stop="length"), Reply("So far", stop="length")]
 UNUSABLE += [Reply("<think>Hmm</think>")]
@@ -122,3 +132,14 @@ def test_every_system_text_outlasts_the_messages_that_gave_it(restart):
     s = peter("First.", system="An age of -9 means missing.", model=model)
     restart(s.ask("Second.", system="Answer in French.")).ask("Third.", model=model)
     assert model.requests[-1].system.endswith("-9 means missing.\n\nAnswer in French.")
+
+
+def test_an_image_of_an_earlier_prompt_is_named_as_lost_after_every_compaction():
+    model = summarising("Notes.")
+    model.takes_images = True
+    s = peter("Look.", Image(b"\x89PNG", "image/png"), model=model).compact()
+    assert s.ask("More.") and model.requests[-1].messages[0].images
+    for _ in range(2):
+        with pytest.warns(PeterWarning, match="an image"):
+            s.compact()
+        assert s.ask("More.") and "attached as an image" in sent(model)

@@ -398,3 +398,11 @@ def test_a_name_or_a_search_does_not_follow_an_untrusted_projects_link_outside()
     assert peter.search("private") == []
     with pytest.raises(UsageError, match="Unknown skill"):
         request(skills="private")
+
+
+def test_a_second_skill_of_one_name_in_a_folder_is_pointed_out():
+    text = skill("~/.claude/skills/sales").read_text()
+    write("~/.claude/skills/sales-v2/SKILL.md", text)
+    with pytest.warns(PeterWarning) as seen:
+        request()
+    assert any("sales-v2 is not read" in str(one.message) for one in seen)

@@ -140,6 +140,15 @@ def test_a_tie_on_held_out_cases_keeps_nothing_even_if_the_task_went_better(pass
     assert not harness.coaching
 
 
+def test_a_provider_failure_in_a_starting_run_is_no_win_for_the_coaching():
+    starts = iter([Reply("Wrong."), ProviderError("Down.")])
+    model = scripted(lambda request: next(starts), Reply("Right."))
+    case = (TASK, [1], lambda r: r.text == "Right.")
+    harness = coached(model, check=case[2], holdout=[case])
+    assert harness.record.holdout == (1, 0, 1) and "provider failed" in harness.record.reason
+    assert not harness.coaching
+
+
 def test_without_a_check_coaching_is_only_suggested(capsys):
     harness = coached(scripted(Reply("Right."), Reply("Wrong.")))
     assert harness.record.decision == "unchecked" and not harness.coaching

@@ -85,3 +85,26 @@ def test_threads_that_an_older_store_joined_go_on_apart_even_after_a_crash(make,
     assert texts(looper, "bob", "assistant") == ["balance?"]
     assert (looper.title("ann"), looper.title("bob")) == ("Account 4417", "balance?")
     assert not any("4417" in str(r) and "balance?" in str(r) for r in looper.model.turns)
+
+
+@pytest.mark.parametrize("then", ["send", "delete"])
+def test_after_a_restart_a_thread_is_not_forgotten_for_what_another_does(make, hold, then):
+    store = Store()
+    first = make(agent_model(hold.echo, point_at("ann")), store=store)
+    first.send("ann", "one", "x")
+    hold.reached()
+    first.send("bob", "two", "x")
+    until(lambda: first.state("bob") == "thinking")
+    first.close()
+    looper = make(agent_model(lambda request: "Answered."), store=store)
+    looper.send("bob", "Hello?") if then == "send" else looper.delete("bob")
+    assert looper.settled(30)
+    assert texts(looper, "ann", "assistant") == ["Answered."] or looper.problem("ann")
+
+
+def test_stopping_gives_each_waiting_thread_a_problem(make, hold):
+    looper = make(agent_model(hold.echo))
+    looper.send("ann", "one")
+    hold.reached()
+    looper.stop()
+    assert looper.problem("ann").code == "cancelled"

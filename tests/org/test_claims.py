@@ -137,6 +137,7 @@ def test_a_file_outside_the_project_is_claimed_unless_it_is_a_librarys(
     [
         "os.environ['ACCOUNT'] = '4417'",
         "os.chdir('org')",
+        "import contextlib\nwith contextlib.redirect_stdout(None): pass",
         "os.environ.setdefault('account'.upper(), '4417')",
         "os.environ.update(dict(zip(['ACCOUNT'], ['4417'])))",
     ],

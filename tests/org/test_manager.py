@@ -9,7 +9,7 @@ import pytest
 from support import call, mcp_server
 from support.standing import agent_model, calling, refusal, reply, until
 
-from peterlite import Org, PeterError, Skill, UsageError
+from peterlite import ConfigError, Org, PeterError, Skill, UsageError
 from peterlite._features.looper.records import SqliteStore
 from peterlite._features.org.hub import HubDatabase
 
@@ -178,6 +178,10 @@ def test_a_skill_is_copied_from_its_folder_and_replaced_for_every_agent(org, reo
     Path("tea/notes/heat.md").write_text("80 °C", "utf-8-sig")
     Path("tea/.env").write_text("private")
     Path("tea/cup.png").write_bytes(b"\x89PNG\0\xff")
+    Path("tea/kinds.csv").write_text("Grün", "cp1252")
+    with pytest.raises(ConfigError, match=r"kinds\.csv.*not UTF-8"):
+        org.skills.add("tea")
+    Path("tea/kinds.csv").unlink()
     assert org.skills.add("tea").description == "Brew."
     shutil.rmtree("tea")
     asks = [call("settings__skill", name="tea", path=p) for p in ("notes/heat.md", ".env", None)]

@@ -30,6 +30,7 @@ from .tailoring import HarnessConfig, say
 
 Job = TypeVar("Job", bound="Run | CoachSession[Any]")
 MOST_AT_ONCE, MOST_ON_A_PLAN = 4, 2
+_OUTAGE = "The provider failed in a starting run, which may explain that. Try again."
 _PASSED = "delivered what the first did at no more risk"
 
 
@@ -143,6 +144,8 @@ class Stages:
         told = f"Runs that passed check: {len(passing)} of {setup.k} final, {right} starting."
         if len(passing) <= right:
             return _Choice("rejected", f"The coaching was no better. {told}")
+        if len(passing) <= right + sum(run.has_met_outage for run in starts):
+            return _Choice("rejected", f"{told} {_OUTAGE}")
         winner = self._best(passing)
         return _Choice("kept", f"The run {winner.name} {_PASSED}. {told}", winner)
 
@@ -201,6 +204,8 @@ class Stages:
         )
         if scores.coached <= scores.start:
             return _Choice("rejected", f"{told} It has to pass more.")
+        if coached <= start + sum(r.has_met_outage for r in runs if r.config is sides["start"]):
+            return _Choice("rejected", f"{told} {_OUTAGE}")
         return _Choice("kept", f"{reason} {told}", winner)
 
     def _run_task(self, configs: dict[str, HarnessConfig]) -> list[Run]:

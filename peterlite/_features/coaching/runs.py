@@ -17,7 +17,7 @@ from ..._agent.session import Internals
 from ..._agent.specs import Handler, Hook, Listeners
 from ..._analysis.paths import inside
 from ..._core.concurrency import Cancel
-from ..._core.errors import ConfigError, PeterError, ReplayError, UsageError
+from ..._core.errors import ConfigError, PeterError, ProviderError, ReplayError, UsageError
 from ..._core.messages import Event, Message, Usage
 from ..._core.risk import Effect
 from ..._permissions.rules import Attempt, Rule
@@ -214,6 +214,11 @@ class Run:
         except Exception as error:
             self.problem = f"check raised {type(error).__name__}: {error}"
             self.check_failure = f"failed check, which raised {type(error).__name__}"
+
+    @property
+    def has_met_outage(self) -> bool:
+        """Whether the provider failed, which says nothing of the harness."""
+        return isinstance(self.error, ProviderError) and not self.error.overflow
 
     @property
     def is_right(self) -> bool:

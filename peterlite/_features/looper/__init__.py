@@ -35,6 +35,7 @@ from .turn import RequestSetup, as_tools
 MAX_TEXT_BYTES, MAX_NAME = 192 * 1024, 200
 _OPTIONS = ("model", "tools", "store", "on_event", "system", *Limits._fields)
 _CUT_TWICE = Problem("failed", "A restart cut this off a second time. Send a message to go on.")
+_STOPPED = Problem("cancelled", "The agent was stopped before it answered. Send a message again.")
 _CANCELLED = Problem("cancelled", "Its work was cancelled in another thread. Send a message again.")
 
 
@@ -180,7 +181,10 @@ class Looper:
             if self._schedule.state(thread) not in ("idle", "error"):
                 raise RefusedError("It is being answered. Cancel that, and let it end.", "state")
             work = self._records.followers.get(thread)
-            self._cancel_works([work.id if work else thread])  # what a restart left unfinished
+            # This is what a restart left unfinished.
+            for other in self._cancel_works([work.id if work else thread]):
+                if other != thread:
+                    self._schedule.fail(other, _CANCELLED)
             self._records.delete(thread)
             self._monitor.emit("deleted", thread=thread)
 
@@ -216,7 +220,8 @@ class Looper:
             with self._monitor:
                 if not self._closed:
                     self._stopped = True
-                    self._cancel_works(None)
+                    for thread in self._cancel_works(None):
+                        self._schedule.fail(thread, _STOPPED)
         finally:
             self._wait_for_calls()
 
@@ -322,7 +327,13 @@ class Looper:
         """Store an entry that needs an answer. Its mark goes first, so that a restart finds it."""
         records, schedule = self._records, self._schedule
         if work := records.followers.get(thread):
+            # After a restart, other threads may be waiting for this work's answer.
+            is_left = not work.has_run and (UNFINISHED, work.id) in records.marks()
+            waiting = (
+                [e["thread"] for e in self._unanswered(UNFINISHED, work.id)] if is_left else []
+            )
             schedule.give_to_turn(work, thread, partial(records.append, thread, entry))
+            schedule.turns[work.id].askers.update(dict.fromkeys(waiting))
         else:
             records.mark(UNROUTED, thread, records.next_number(thread))
             records.append(thread, entry)
@@ -340,8 +351,6 @@ class Looper:
         threads = dict.fromkeys(entry["thread"] for entry in entries)
         if entries and "resumed" not in entries[-1]:
             self._add(entries[-1]["thread"], new_entry("tool", history.RESUMED_LINE, resumed=True))
-            if work:
-                self._schedule.turns[work.id].askers.update(threads)
             return
         for thread in threads:
             self._schedule.fail(thread, _CUT_TWICE)

@@ -64,18 +64,21 @@ class _OrgRule(Rule):
         return "the rule that keeps actors apart"
 
 
+_PROCESS_WIDE = ("os.chdir", "contextlib.redirect_stdout", "contextlib.redirect_stderr")
+
+
 class EnvironmentRule(_OrgRule):
-    """Lets no code set an environment variable or change folder, which all actors share."""
+    """Lets no code change the environment, the folder or the streams, which all actors share."""
 
     def __init__(self) -> None:
         super().__init__(
-            "All actors share os.environ and the working folder. Use a Python variable and "
-            "longer paths, or give a program its own env= and cwd=."
+            "All actors share os.environ, the working folder and the standard streams. Use a "
+            "Python variable and longer paths, or give a program its own env= and cwd=."
         )
 
     def covers(self, effect: Effect, attempt: Attempt) -> bool:
         """Tell whether the effect does that to this process, and not to a command."""
-        return bool(effect.variable or effect.function == "os.chdir") and not effect.command
+        return bool(effect.variable or effect.function in _PROCESS_WIDE) and not effect.command
 
 
 class DatabaseRule(_OrgRule):

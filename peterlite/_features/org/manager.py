@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import contextlib
 import json
 import os
 import re
@@ -166,6 +165,9 @@ def _skill(record: Record) -> Skill:
     return Skill(record["name"], record["description"], record["text"])
 
 
+_TEXT_SUFFIXES = (".md", ".txt", ".csv", ".tsv", ".json", ".yaml", ".yml", ".sql", ".py")
+
+
 def _text_files(folder: Path) -> dict[str, str]:
     """Read a folder's text files, except hidden ones and links that lead out of it."""
     files, room = {}, MAX_SKILL_BYTES
@@ -175,8 +177,11 @@ def _text_files(folder: Path) -> dict[str, str]:
             room -= file.stat().st_size
             if room < 0:
                 raise RefusedError(f"A skill may have {MAX_SKILL_BYTES:,} bytes.", "too_large")
-            with contextlib.suppress(ConfigError):
+            try:
                 files[name] = decode(file.read_bytes(), file)
+            except ConfigError:
+                if file.suffix.lower() in _TEXT_SUFFIXES:  # others may be binary
+                    raise
     return files
 
 
