@@ -48,7 +48,7 @@ def _budget(given: Any) -> Budget:
     return given  # type: ignore[no-any-return]
 
 
-def _lower_limits(limits: Mapping[str, Any], usual: Mapping[str, Any]) -> dict[str, Any]:
+def lower_limits(limits: Mapping[str, Any], usual: Mapping[str, Any]) -> dict[str, Any]:
     """Return those of a budget's limits that are lower than in the `usual` one."""
     return {
         name: limits[name]
@@ -150,7 +150,7 @@ class Options:
         restrictions = {
             "sandbox": self.sandbox and self.sandbox.memory_mb,
             "rules": [[rule.action, rule.text] for rule in rules if rule.action != "allow"],
-            "budget": _lower_limits(vars(self.budget), settings.current()["budget"]),
+            "budget": lower_limits(vars(self.budget), settings.current()["budget"]),
             "without": [name for name in BUILT_IN_NAMES if name not in kept],
         }
         return {
@@ -174,7 +174,7 @@ class Options:
         if without := facts.get("without"):
             self.tools = Selection([f"-{name}" for name in without])
         if limits := facts.get("budget"):
-            self.budget = replace(self.budget, **_lower_limits(limits, vars(self.budget)))
+            self.budget = replace(self.budget, **lower_limits(limits, vars(self.budget)))
         with contextlib.suppress(ValueError):
             self.mode = stricter(self.mode, facts.get("mode", self.mode))
             self.context = min(self.context, facts.get("context", self.context), key=CONTEXTS.index)

@@ -26,7 +26,8 @@ class Subagent(Turn):
 
     def steps(self) -> Generator[Event, None, None]:
         yield from super().steps()
-        if self.record.is_unfinished and self.replay_context.as_recorded("cut off", is_due=True):
+        is_partial = self.record.is_unfinished and not self.holds_value
+        if is_partial and self.replay_context.as_recorded("cut off", is_due=True):
             raise PeterError(self.reason)  # or the calling code would take a part for the whole
         if names := self._changed_copies():
             self.reason = (

@@ -10,7 +10,6 @@ import json
 import math
 import os
 import re
-import stat
 import sys
 import textwrap
 import threading
@@ -258,7 +257,7 @@ def _ask(arguments: argparse.Namespace) -> int:
     prompt = arguments.prompt
     if prompt == "-":
         prompt = decode(sys.stdin.buffer.read(), "Standard input")
-    elif _is_piped():
+    elif _has_input_waiting():
         say("standard input is not read. To send it, pipe in the question too, and ask -")
     with recording(cassette_for(None, arguments.cassette), arguments.replay):
         session = peter(prompt, model=arguments.model, mode=arguments.mode, on_event=_say_progress)
@@ -274,13 +273,17 @@ def _ask(arguments: argparse.Namespace) -> int:
     return int(record.is_unfinished or (not session.text.strip() and session.value is None))
 
 
-def _is_piped() -> bool:
-    """Tell whether standard input is a pipe or a file. Reading it to find out could hang."""
+def _has_input_waiting() -> bool:
+    """Tell whether a pipe or a file on standard input holds something. To read it could hang."""
     try:
-        mode = os.fstat(0).st_mode
+        if os.isatty(0) or sys.platform == "win32":
+            return os.fstat(0).st_size > 0
+        import fcntl
+        import termios
+
+        return any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
     except OSError:
         return False
-    return stat.S_ISFIFO(mode) or stat.S_ISREG(mode)
 
 
 def _json_value(value: Any) -> Any:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._agent import store
 from .._agent.conversation import Conversation
-from .._agent.options import Options
+from .._agent.options import Options, lower_limits
 from .._agent.prepared_prompt import PreparedPrompt
 from .._agent.session import Internals, Session, alive
 from .._agent.skills import available
@@ -437,7 +438,8 @@ def _do_resume(console: Console, id: str) -> None:
         theirs = Internals(session).conversation.options
         theirs.mode = "plan" if theirs.mode == "plan" else ours.mode
         theirs.tools = Selection(theirs.tools.words, earlier=ours.tools)  # less those removed
-        theirs.budget = ours.budget if theirs.budget == Options().budget else theirs.budget
+        lowered = lower_limits(vars(theirs.budget), vars(Options().budget))
+        theirs.budget = replace(ours.budget, **lower_limits(lowered, vars(ours.budget)))
         theirs.context = min(ours.context, theirs.context, key=CONTEXTS.index)
         if name_if_chosen(theirs.model) is None:
             theirs.model = ours.model

@@ -122,7 +122,7 @@ def is_secret(name: str, value: str, *, in_column: bool = False) -> bool:
         return bool(is_mixed and not re.match(r"\d{4}-\d\d-|u?int\d|float\d|datetime", value))
     if found is _IF_STRONG:
         may_be_data = in_column or "_" not in name or ("token" in name and name.islower())
-        return not may_be_data and (is_random(value) or bool(_STRONG.fullmatch(value)))
+        return not may_be_data and is_strong(value)
     if found is _UNLESS_A_WORD and not in_column:
         is_setting = re.search(r".(?:[_-]token|Token|_TOKEN|_PASS)$", name) and value.isalpha()
         is_ticker = value.isupper() and len(value) <= 5
@@ -161,6 +161,11 @@ def is_placeholder(value: str) -> bool:
 def is_distinctive(value: str) -> bool:
     """Tell whether a value is unlike any word, name or number, and so means the secret anywhere."""
     return bool(_DISTINCTIVE.fullmatch(value))
+
+
+def is_strong(value: str) -> bool:
+    """Tell whether a value looks generated, or chosen to pass a check of passwords."""
+    return is_random(value) or bool(_STRONG.fullmatch(value))
 
 
 def is_random(value: str) -> bool:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from .._core.concurrency import Scope, process_lock
 from . import places, secret_shapes
 from .secret_shapes import MARK as MARK
-from .secret_shapes import is_distinctive
+from .secret_shapes import is_distinctive, is_strong
 
 MIN_LENGTH = 8  # a shorter value would match ordinary text
 _LONGEST_FILE = 4000  # characters of a file that holds one secret
@@ -286,7 +286,7 @@ def redact(text: str, *, after: str = "", doubtful: bool = True) -> str:
     """Hide every secret: those that are known, and those that show by their shape or place.
 
     `after` is what came before the text and is not shown, such as the header of a table.
-    Without `doubtful`, a plain word or number after a name such as "password" is left.
+    Without `doubtful`, only a strong value is hidden after a name such as "password".
     """
     whole = after + text
     found = _undeclared(whole, doubtful)
@@ -321,7 +321,7 @@ def _undeclared(text: str, doubtful: bool) -> list[secret_shapes.SecretSpan]:
         from . import secret_places  # its many patterns are slow to compile
 
         placed = secret_places.find(text, lines, lower)
-        found += (one for one in placed if doubtful or is_distinctive(text[one.start : one.end]))
+        found += (one for one in placed if doubtful or is_strong(text[one.start : one.end]))
     return found
 
 

@@ -201,7 +201,7 @@ _BOOKKEEPING = re.compile(
 )
 _CLASS_DATA: tuple[type, ...] = (*SCALARS, list, tuple, dict, set, frozenset, types.FunctionType)
 _CLASS_DATA += (property, staticmethod, classmethod)
-_VALUE_LIBRARIES = ("datetime", "decimal", "fractions", "pathlib", "numpy", "pandas", "polars")
+_VALUE_TYPES = ("Decimal", "Fraction", "date", "ndarray", "Series", "DataFrame")
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
 
@@ -373,8 +373,10 @@ def _class_data(kind: type) -> dict[str, Any]:
 
 def _is_class_data(value: object) -> bool:
     """Tell whether a class holds this as a method or a value, and not as a library's machinery."""
-    is_users = not is_library(module_of(value if isinstance(value, type) else type(value)))
-    return type(value) in _CLASS_DATA or is_users or library_of(value) in _VALUE_LIBRARIES
+    if isinstance(value, type):
+        return not is_library(module_of(value))
+    is_value = type(value).__name__ in _VALUE_TYPES or isinstance(value, enum.Enum)
+    return is_value or type(value) in _CLASS_DATA
 
 
 def _is_written_out(method: object) -> bool:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import math
 import numbers
 import os
 import re
 import sys
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from itertools import islice
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -33,8 +36,8 @@ _RUNS_SQL = re.compile(r"\.(?:sql|execute|query)\(")
 _DOTTED = re.compile(r"(?<![\w.])\w+(?:\.\w+){1,5}")
 _IMPORTED = re.compile(r"\bfrom ([\w.]+) import (\([^)]*|[\w, ]+)")
 _ASSIGNED = re.compile(rf"({_DOTTED.pattern}) *[-+]?=(?!=)")
-_SETTINGS = (str, numbers.Number, list, tuple, dict, set, frozenset, datetime.date)
-_SEARCHED = 10_000  # characters of a value, for a secret
+_CONTAINERS = (list, tuple, dict, set, frozenset)
+_SEARCHED, _DEEPEST = 50, 4  # items and levels of a container
 _TABLE = re.compile(r'(?i)\b(?:from|join|pivot|summarize|describe)(?:\s|\\n)+"?(\w+)')
 
 
@@ -53,7 +56,7 @@ class Inputs:
         self._counted: set[str] = set()
         self._changed: set[str] = set()
         self._assigned: set[str] = set()  # attributes, by the agent's code
-        self._last_codes: list[str] = []
+        self._importing: list[str] = []  # the code of the last step, if it imports
         self._left: dict[str, str] = {}
 
     @property
@@ -79,9 +82,9 @@ class Inputs:
         if fresh := self._fresh(words(" ".join(codes))):
             fresh = self._fresh(variables_read(codes, self._workspace))
         self._assigned.update(_ASSIGNED.findall("\n".join(codes)))
-        # The step before may have loaded a module, whose values could not be read until now.
-        in_modules = module_values("\n".join([*self._last_codes, *codes]), self._workspace)
-        self._last_codes = codes
+        in_modules = module_values("\n".join(codes), self._workspace, has_run=False)
+        in_modules += module_values("\n".join(self._importing), self._workspace, has_run=True)
+        self._importing = [code for code in codes if "import " in code]
         fresh += (name for name in in_modules if name not in self._counted | self._assigned)
         attached = self._attached if first_step else []
         names = list(dict.fromkeys([*attached, *fresh]))
@@ -191,33 +194,44 @@ def frames_in_sql(text: str, workspace: dict[str, Any]) -> list[str]:
     return [name for name in _TABLE.findall(text) if is_frame(workspace.get(name))]
 
 
-def module_values(code: str, workspace: dict[str, Any]) -> list[str]:
-    """List the data and functions in the user's modules that code uses, such as `config.TAX`."""
+def module_values(code: str, workspace: dict[str, Any], *, has_run: bool) -> list[str]:
+    """List the data and functions in the user's modules that code uses, such as `config.TAX`.
+
+    What the code imports counts only once it `has_run`, since the module may not be loaded before.
+    """
     found: list[str] = []
-    for dotted in _dotted_names(code, workspace):
+    for dotted in _dotted_names(code, workspace, has_run=has_run):
         path, *attributes = dotted.split(".")
-        owner = _module(path, workspace)
+        owner: Any = _module(path, workspace)
         for attribute in attributes if owner and not is_library(owner.__name__) else ():
-            owner = value_of(path, workspace) if "." in path else owner
             if not isinstance(owner, ModuleType | type):
                 break
-            held = dict(vars(owner)) if isinstance(owner, type) else vars(owner)
-            used = reached([attribute], held)
-            found += (f"{path}.{name}" for name in used if _is_portable(name, held.get(name)))
-            path += f".{attribute}"
+            held = vars(owner) if isinstance(owner, ModuleType) else dict(vars(owner))
+            found += (f"{path}.{name}" for name in _behind(attribute, held))
+            owner, path = held.get(attribute), f"{path}.{attribute}"
     return list(dict.fromkeys(found))
 
 
-def _dotted_names(code: str, workspace: dict[str, Any]) -> Iterator[str]:
+def _behind(attribute: str, held: dict[str, Any]) -> list[str]:
+    """List an attribute of a module, and if it is a function, the constants that it uses."""
+    used = {name: held[name] for name in reached([attribute], held) if name in held}
+    codes = (one.__code__ for one in used.values() if isinstance(one, FunctionType))
+    varying = {name for code in codes for name in globals_of(code, assigned=True)}
+    varying.update(name for name in used if isinstance(used[name], _CONTAINERS))  # often a cache
+    varying.discard(attribute)
+    return [name for name in used if name not in varying and _is_portable(name, used[name])]
+
+
+def _dotted_names(code: str, workspace: dict[str, Any], *, has_run: bool) -> Iterator[str]:
     """Yield the attributes that code may read: itself, by an import, or through its functions."""
-    yield from _DOTTED.findall(code)
-    for module, names in _IMPORTED.findall(code):
+    yield from (name for name in _DOTTED.findall(code) if name.partition(".")[0] in workspace)
+    for module, names in _IMPORTED.findall(code) if has_run else ():
         yield from (f"{module}.{name}" for name in words(names))
     for function in map(workspace.get, reached(words(code), workspace)):
         if not isinstance(function, FunctionType):
             continue
         if function.__globals__ is workspace:
-            owners = globals_of(function.__code__)
+            owners = filter(workspace.__contains__, globals_of(function.__code__))
             yield from (f"{one}.{name}" for one in owners for name in function.__code__.co_names)
         elif function.__module__ != "__main__":
             yield f"{function.__module__}.{function.__name__}"
@@ -229,15 +243,22 @@ def _module(name: str, workspace: Mapping[str, Any]) -> ModuleType | None:
     return found if isinstance(found, ModuleType) else None
 
 
-def _is_portable(name: str, value: object) -> bool:
-    """Tell whether every machine has this value alike, unlike a path or a secret."""
+def _is_portable(name: object, value: Any, depth: int = 0) -> bool:
+    """Tell whether every run has this value alike, unlike a path, a secret or the time."""
     if isinstance(value, FunctionType):
-        return not is_library(value.__module__)
-    if is_hidden(name) or not isinstance(value, _SETTINGS):
-        return is_frame(value)
-    text = str(value)[:_SEARCHED]
-    is_local = os.path.isabs(text) or "://" in text
-    return not (is_local or is_secret(name, text) or redact(text) != text)
+        defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        return not is_library(value.__module__) and _is_portable("", defaults, depth)
+    if isinstance(value, _CONTAINERS):
+        items = value.items() if isinstance(value, dict) else ((name, item) for item in value)
+        first = islice(items, _SEARCHED)
+        return depth < _DEEPEST and all(_is_portable(*item, depth + 1) for item in first)
+    if isinstance(value, str):
+        is_local = os.path.isabs(value) or "://" in value or str(name).startswith("__")
+        return not (is_local or is_secret(str(name), value) or redact(value) != value)
+    if isinstance(value, float):
+        return not math.isclose(value, time.time(), rel_tol=0.01)
+    is_plain = isinstance(value, numbers.Number | None) or type(value) is datetime.date
+    return is_plain or is_frame(value)
 
 
 def value_of(name: str, workspace: Mapping[str, Any]) -> Any:

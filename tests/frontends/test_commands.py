@@ -82,6 +82,7 @@ def test_ask_as_json_keeps_sets_and_pandas_arrays_whole(live, run):
     assert list(map(len, value)) == [300] * 3
 
 
+@pytest.mark.posix_only("Windows does not say what a pipe holds")
 def test_ask_fails_without_an_answer_and_says_that_it_did_not_read_a_pipe(live):
     live.script = [""]
     done = cli("ask", "Any errors?", input="ERROR disk full")

@@ -436,3 +436,14 @@ def test_a_cassette_found_beside_a_script_is_written_only_on_request():
     assert kept.read_bytes() == before
     python("job.py", "real", env={"PETERLITE_REPLAY": "auto"})
     assert b"real" in kept.read_bytes()
+
+
+def test_what_a_modules_function_keeps_for_itself_is_no_input():
+    def rates(folder):
+        module = types.ModuleType("rates")
+        source = f"import time\nSTART, CACHE, PLACES = time.time(), {{{folder!r}: 1}}, [{folder!r}]"
+        exec(f"{source}\ndef get(): return START and len(CACHE)", vars(module))
+        return {"rates": module}
+
+    record("n = rates.get() + len(rates.PLACES)", workspace=rates(os.path.abspath("a")))
+    replay(workspace=rates(os.path.abspath("b")))

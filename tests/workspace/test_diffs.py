@@ -594,3 +594,10 @@ def test_a_backup_over_a_database_is_undone():
     assert s.changes.files == ["x.db"] and s.undo().complete
     assert db.execute("select count(*) from t").fetchall() == [(4,)]
     db.close()
+
+
+@pytest.mark.parametrize("change", ["clip(2, 5)", "shift(1)"])
+def test_an_edit_that_gives_a_column_its_own_values_is_counted(change):
+    df = pl.DataFrame({"id": range(6), "x": range(1, 7), "lists": [[1]] * 6})
+    s = act(f"df = df.with_columns(pl.col('x').{change})", workspace={"df": df, "pl": pl})
+    assert s.changes.tables["df"].cells_changed == {"x": 2 if "clip" in change else 6}

@@ -179,7 +179,9 @@ _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # what model
 _PATH_ARGUMENT = re.compile(
     r"(?i)(paths?|files?|filename|dir|directory|folder|source|destination)$"
 )
-_ONLY_READS = re.compile(r"(?i)read|get|list|search|find|view|directory")
+_WRITES = re.compile(  # in a tool's name
+    r"(?i)write|edit|creat|delet|remov|mov|renam|sav|append|updat|replac|insert|patch|copy|export"
+)
 
 
 class RemoteTool(Tool):
@@ -219,7 +221,7 @@ def risk_of(server: str, tool: str) -> Callable[[Json], Risk]:
 def _with_files(tool: str, assess: Callable[[Json], Risk], arguments: Json) -> Risk:
     """Add to a call's risk the files that its arguments name, for rules on paths to see."""
     effects, place = list(effects_of(assess(arguments))), current_path_context()
-    kinds = ("read",) if _ONLY_READS.match(tool) else ("read", "file_write")
+    kinds = ("read", "file_write") if _WRITES.search(tool) else ("read",)
     for given in (value for name, value in arguments.items() if _PATH_ARGUMENT.search(name)):
         for path in given if isinstance(given, list) else [given]:
             if isinstance(path, str | os.PathLike) and "://" not in (text := os.fspath(path)):

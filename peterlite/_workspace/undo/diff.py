@@ -105,8 +105,8 @@ class _PandasTable:
             return "their labels repeat"
         places = before.get_indexer(after)
         kept = (places >= 0).nonzero()[0]
-        if len(before) == len(after) and (places[kept] == kept).all():  # some have a new label
-            return None
+        if len(before) == len(after) and (not len(kept) or _are_only_tidied(before, after)):
+            return None  # the same rows may have new labels
         return places[kept], kept
 
     def label(self, row: int) -> object:
@@ -204,6 +204,12 @@ class _PolarsTable:
 
 
 Table = Any  # one of the two classes above
+
+
+def _are_only_tidied(before: Any, after: Any) -> bool:
+    """Tell whether labels differ only in letter case and in spaces around them."""
+    pairs = zip(before, after, strict=True)
+    return all(str(old).strip().lower() == str(new).strip().lower() for old, new in pairs)
 
 
 def _differ(old: Any, new: Any) -> bool:
@@ -333,7 +339,8 @@ def _seem_moved(table: Table, kept: list[Any], differing: list[Any]) -> bool:
 def _seem_mismatched(table: Table, pairs: list[Any], old_rows: Any, new_rows: Any) -> bool:
     """Tell whether rows were paired wrongly, as by number after they were numbered anew.
 
-    That takes a column whose values have moved, and none that shows the pairs to be right.
+    That takes several columns that differ, one of them by values that have moved, and none that
+    shows the pairs to be right.
     """
     differing = []
     for _, was, now in pairs:
@@ -342,7 +349,7 @@ def _seem_mismatched(table: Table, pairs: list[Any], old_rows: Any, new_rows: An
             differing.append((was, before, after))
         elif _identifies_rows(table, before):
             return False
-    return any(_has_moved(table, *columns) for columns in differing)
+    return len(differing) > 1 and any(_has_moved(table, *columns) for columns in differing)
 
 
 def _first_rows(column: Any, rows: Any) -> Any:
@@ -353,7 +360,9 @@ def _first_rows(column: Any, rows: Any) -> Any:
 
 def _identifies_rows(table: Table, column: Any) -> bool:
     """Tell whether a column varies from row to row, other than by counting them."""
-    if "int" in str(column.dtype).lower() and len(set(column[1:] - column[:-1])) < 2:
+    first = [str(value) for value in column[:100]]
+    start = int(first[0]) if first and first[0].isdecimal() else 0
+    if first == [str(start + row) for row in range(len(first))]:
         return False
     return bool(3 * table.masks(column[1:], column[:-1])[0].sum() >= len(column))
 

@@ -183,13 +183,14 @@ def read(connection: Any, key: Key, definition: str, *, save: bool) -> Saved:
 
 def rows_gone(connection: Any, key: Key, saved: Saved) -> int:
     """Count the saved rows that a table no longer has as they were."""
-    first = int(_columns(connection, key)[0][0] == "_rowid_")  # which changes when rows are copied
     old = (row for batch in saved.rows for row in marshal.loads(batch))
-    was, now = (
-        Counter(hash(repr(row[first:])) for row in rows)  # hash(-1) equals hash(-2)
-        for rows in (old, _select(connection, key))
-    )
-    return (was - now).total()
+    now = _select(connection, key)
+    (length,) = query(connection, f"SELECT count(*) FROM {quoted(*key[1:])}").fetchall()[0]
+    # When rows go, a copy or a VACUUM numbers the others anew.
+    first = int(length != saved.length and _columns(connection, key)[0][0] == "_rowid_")
+    # Not hash(row), since hash(-1) equals hash(-2).
+    before, after = (Counter(hash(repr(row[first:])) for row in rows) for rows in (old, now))
+    return (before - after).total()
 
 
 def restore(connection: Any, wanted: Mapping[Key, Saved | None]) -> None:

@@ -388,8 +388,6 @@ class DatabaseWatch:
             return f"changed, {old.length:,} -> {counted(new.length, 'row')}"
         gone = self._engine.rows_gone(connection, key, old)
         came = new.length - old.length + gone
-        if not (gone or came):
-            return "rows reordered or renumbered"
         if gone == came:
             return f"{counted(gone, 'row')} changed"
         if gone and came:
