@@ -293,7 +293,9 @@ def _convert(value: Any, hint: Any, where: str) -> Any:
     if kind is object:
         return value
     if not str(getattr(kind, "__module__", "")).startswith("numpy"):
-        value = unboxed(value)
+        value = None if type(value).__name__ == "NaTType" else unboxed(value)
+    if kind is datetime.date and isinstance(value, datetime.datetime):
+        return value.date() if value.time() == datetime.time() else value
     if kind in UNIONS:
         return _first_fit(value, args, where)
     if kind is Literal:

@@ -262,7 +262,8 @@ def _with_rows(
 
 def _cell(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:.6g}" if value % 1 else repr(float(value))
+        exact = repr(float(value))
+        return f"{value:.6g}" if value % 1 and len(exact) > 12 else exact
     return str(value) if hasattr(value, "isoformat") else brief(value, 30)
 
 
@@ -511,8 +512,8 @@ def _opened(obj: Any) -> Any:
     if type(obj) in (str, int, float, bool, list, dict, tuple, type(None)):
         return obj
     if tables.is_frame(obj):
-        if not _is_text(obj):
-            return obj
+        if obj.shape[0] * obj.shape[1] > _SHORT_TABLE and not _is_text(obj):
+            return f"(A long table, of which this is only a part:)\n{obj!r}"
         if tables.library(obj) == "polars":
             return obj.to_dicts()
         data = list(map(list, tables.rows(obj)))

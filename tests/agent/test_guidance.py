@@ -1,5 +1,6 @@
 """What the model is shown, and how it is helped out of a mistake."""
 
+import datetime
 import sqlite3
 
 import pytest
@@ -226,3 +227,16 @@ def test_a_sum_of_hundreds_of_terms_is_asked_about():
     model = FakeModel([py(f"rows.append({'+'.join(['1'] * 600)})")])
     with pytest.raises(PeterError, match="needs approval"):
         peter("Go.", model=model, workspace={"rows": []})
+
+
+def test_a_preview_shows_an_index_of_years_and_the_cents_of_an_amount():
+    df = pd.DataFrame({"sales": [1234567.89, 5.0]}, index=pd.RangeIndex(2020, 2022, name="year"))
+    assert "2021" in describe(df) and "1234567.89" in describe(df)
+
+
+def test_a_timestamp_becomes_the_date_that_was_asked_for():
+    wanted = list[datetime.date | None]
+    s = act(
+        "peter.result([pd.Timestamp('2024-03-01'), pd.NaT])", workspace={"pd": pd}, returns=wanted
+    )
+    assert s.value == [datetime.date(2024, 3, 1), None]

@@ -95,6 +95,7 @@ def test_each_child_gets_its_element(batch, wanted):
     assert s.value == wanted and list(s.children) == list(wanted) and s.status == "idle"
 
 
+@pytest.mark.filterwarnings("ignore:The index repeats")
 def test_rows_and_groups_of_a_frame():
     pd = pytest.importorskip("pandas")
     df = pd.DataFrame({"n": [1, 2, 1], "x": [0.5, 1.5, 2.5]}, index=["p", "q", "r"])

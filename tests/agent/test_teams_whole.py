@@ -265,3 +265,17 @@ def test_a_loaded_team_still_has_no_value_if_a_child_failed():
     s = peter("Go.", {"a": 1, "b": 2}, parallel=2, model=model)
     with pytest.raises(PeterError, match="1 of 2 handed back no result"):
         _ = Session.loads(s.dumps(), model=model).value
+
+
+def test_a_table_of_numbers_in_a_quoted_object_is_whole():
+    model, report = (
+        FakeModel(["Read."]),
+        {"title": "Sales", "table": pd.DataFrame({"n": range(900)})},
+    )
+    peter("Read it.", report, tools="none", model=model)
+    assert "[450]" in model.requests[0].messages[0].text
+
+
+def test_positions_that_could_pass_for_labels_are_pointed_out():
+    with pytest.warns(PeterWarning, match="keys are positions"):
+        peter("Go.", pd.Series([1, 2], index=[0, 0]), parallel=2, model=scripted())

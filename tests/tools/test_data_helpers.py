@@ -298,7 +298,7 @@ def test_division_keeps_its_fraction_in_either_engine(engine):
 
 def test_sqlite_compares_a_midnight_with_its_date():
     rows = [{"day": datetime.datetime(2024, 1, day)} for day in (1, 31)]
-    for where in ("day between '2024-01-02' and '2024-01-31'", "day = '2024-01-01'"):
+    for where in ("day between '2024-01-02' and '2024-01-31'", "day = '2024-01-01 00:00'"):
         assert peter.sql(f"select count(*) n from t where {where}", t=rows) == [{"n": 1}]
 
 
@@ -315,3 +315,20 @@ def test_numbers_that_would_be_compared_as_text_are_pointed_out():
     with pytest.warns(PeterWarning, match="amount holds text"):
         peter.sql("select * from t where amount > 100", t=rows)
     assert peter.sql("select * from t where cast(amount as real) > 100", t=rows) == rows[1:]
+
+
+def test_duckdb_keeps_a_frames_time_zone_and_rare_fractions():
+    pd = pytest.importorskip("pandas")
+    amounts = [decimal.Decimal(10)] * 5000
+    amounts[2501] = decimal.Decimal("10.49")
+    at = pd.Timestamp("2024-01-31 21:00", tz="America/New_York")
+    found = peter.sql(
+        "select month(t), max(v) from t group by 1", t=pd.DataFrame({"t": at, "v": amounts})
+    )
+    assert found.to_numpy().tolist() == [[1, 10.49]]
+
+
+def test_columns_of_one_name_are_all_kept_on_sqlalchemy():
+    engine = pytest.importorskip("sqlalchemy").create_engine("sqlite://")
+    assert peter.sql("select 1 id, 2 id", engine) == [{"id": 1, "id_1": 2}]
+    engine.dispose()

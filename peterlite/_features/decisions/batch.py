@@ -63,7 +63,7 @@ _ROLE = (
 _FATAL_STATUSES = (401, 402, 404, 407)  # for every input; a 403 may be a filter's, for one
 _FAILURES_IN_A_ROW = 20
 _SHARD = 3  # hex digits of an input's hash that name its file, so that each file stays short
-_encode = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
+_encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def split_inputs(inputs: Any) -> tuple[list[Any], Any] | None:
@@ -92,7 +92,16 @@ def _has_base64_text(message: Any) -> bool:
 def _rows(frame: Any) -> list[Any]:
     if len(set(frame.columns)) < len(frame.columns):
         raise UsageError("inputs has two columns of one name. Rename or drop one.")
+    if tables.has_labels(frame) and _has_text_only_in_index(frame):
+        frame = tables.with_named_index(frame)
     return tables.records(frame)
+
+
+def _has_text_only_in_index(frame: Any) -> bool:
+    """Tell whether only the index says what a row is about. Otherwise it is not sent."""
+    levels = tables.index_levels(frame, lambda name: name is not None)
+    in_columns = {tables.family(kind) for kind in frame.dtypes}
+    return "other" in {tables.family(level.dtype) for level in levels} - in_columns
 
 
 def encode_input(item: Any) -> str | None:
@@ -130,7 +139,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         value = value._asdict()
     if is_a(value, "pandas", "Series"):  # a row; its text would be cut short
-        value = value.to_dict()
+        value = value.to_dict() if value.index.is_unique else list(value.items())
     if tables.is_frame(value):
         value = _rows(value)
     if isinstance(value, Mapping):
@@ -437,7 +446,8 @@ class Batch:
     def _cassette_key(self, encoded: str) -> dict[str, Any]:
         """Return what an input's answer is stored under."""
         if encoded not in self._digests:
-            self._digests[encoded] = _digest(secrets.redact(encoded))
+            in_order = json.dumps(json.loads(encoded), ensure_ascii=False, sort_keys=True)
+            self._digests[encoded] = _digest(secrets.redact(in_order))
         return {**self._identity, "input": self._digests[encoded]}
 
     def _store(self, model: Model, encoded: str) -> Cassette | None:

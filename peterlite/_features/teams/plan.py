@@ -21,7 +21,7 @@ from ..._agent.prepared_prompt import PreparedPrompt
 from ..._agent.session import Internals, Session
 from ..._agent.specs import Hook, Policy, call_handler
 from ..._agent.turn import Turn
-from ..._core.errors import BudgetError, UsageError, choose, expect
+from ..._core.errors import BudgetError, UsageError, choose, expect, warn
 from ..._core.extensions import Spec
 from ..._core.messages import Event, Usage
 from ..._core.model import Budget, Meter, Request
@@ -206,7 +206,11 @@ def _bare(key: Any) -> Any:
 
 
 def _keys(table: Any) -> Iterable[Any]:
-    return table.index if table.index.is_unique else range(len(table))
+    if table.index.is_unique:
+        return list(table.index)
+    if table.index.dtype.kind in "iu":  # so positions could pass for labels
+        warn("The index repeats, so the results' keys are positions. Use reset_index(drop=True).")
+    return range(len(table))
 
 
 def _rows(frame: Any, schema_only: bool) -> Iterator[Any]:

@@ -20,7 +20,7 @@ from ..._core.errors import UsageError, expect
 from ..._core.risk import Effect
 from ..._workspace.connections import database_of, quoted
 from ..._workspace.introspection import is_a
-from ..._workspace.tables import is_frame, library
+from ..._workspace.tables import is_frame, library, with_named_index
 from ..._workspace.tables import rows as rows_of
 from .. import gated
 from ..gated import checked_text, real_path, through_gate
@@ -31,8 +31,13 @@ _SEALED = {"enable_external_access": False, "autoinstall_known_extensions": Fals
 # With more threads, the order of rows would vary from run to run, and a replay would drift.
 _SET_UP = "SET threads = 1; SET python_enable_replacements = false; SET lock_configuration = true"
 _SAMPLED_ROWS = 100
-_BEFORE_COLUMN = r"\b(?:(?:select|distinct|where|by|and|or)\s+|(?:sum|avg|min|max|count)\s*\(\s*)"
-_COMPARED = r'(?i)\b(?:max\(|min\(|order by )"?{0}\b|\b{0}"?\s*(?:[<>]=?|=|between)\s*-?\d'
+# A word in double quotes that can only be meant as a column's name.
+_QUOTED_COLUMN = (
+    r'(?:(?<=sum\()|(?<=avg\()|(?<=min\()|(?<=max\()|(?<=by )|(?="[^"]*" *[<>=]+ *-?\d))'
+)
+_QUOTED_COLUMN += r'"([^\W\d][\w ]*)"'
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_MIDNIGHT = "0000-00-00 00:00:00"
 _TRUE_DIVISION = "*1.0/"
 _QUOTED_OR_COMMENT = r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^]]*]|//|--.*|/\*[\s\S]*?\*/"""
 
@@ -103,7 +108,7 @@ def _on_sqlalchemy(source: Any, query: str, params: Any) -> Rows:
         else:
             options = {"no_parameters": not params}  # or some drivers would read % as a marker
             result = connection.exec_driver_sql(query, tuple(params), execution_options=options)
-        return _records(list(result.keys()), result.fetchall()) if result.returns_rows else []
+        return _records(_numbered(result.keys()), result.fetchall()) if result.returns_rows else []
 
 
 def _shared_connection(engine: Any) -> Any:
@@ -155,11 +160,12 @@ def _on_connection(connection: Any, query: str, params: Any) -> Rows:
 def _on_tables(query: str, params: Any, tables: dict[str, Any]) -> Any:
     """Query tables with DuckDB if it can read them, and otherwise with SQLite."""
     kinds = [_library(name, table) for name, table in tables.items()]
-    tables = {name: _with_index(table) for name, table in tables.items()}
+    tables = {name: with_named_index(table) for name, table in tables.items()}
     is_readable = all(kinds) and ("polars" not in kinds or _optional("pyarrow"))
     if is_readable and (duckdb := _optional("duckdb")):
         config = _SEALED if gated.current() else {"autoinstall_known_extensions": False}
         with duckdb.connect(config=config) as database, _interruptible(database):
+            _read_exactly(database, list(tables.values()))
             for name, table in tables.items():
                 database.register(name, table)
             database.execute(_SET_UP)
@@ -176,13 +182,24 @@ def _on_tables(query: str, params: Any, tables: dict[str, Any]) -> Any:
     return _records(names, rows)
 
 
+def _read_exactly(database: Any, tables: list[Any]) -> None:
+    """Have DuckDB infer types from all the rows, and keep times in their own zone."""
+    database.execute(f"SET pandas_analyze_sample = {max(1, *map(len, tables))}")
+    kinds = (kind for table in tables for kind in table.dtypes)
+    zones = {getattr(kind, "tz", None) or getattr(kind, "time_zone", None) for kind in kinds}
+    if len(names := {str(zone) for zone in zones if zone}) == 1:
+        with contextlib.suppress(Exception):  # it may have no name that DuckDB knows
+            database.execute("SET TimeZone = ?", [*names])
+
+
 def _in_sqlite(query: str, params: Any, tables: dict[str, Any]) -> tuple[list[str], list[Any]]:
     import sqlite3
 
     with contextlib.closing(sqlite3.connect(":memory:")) as database, _interruptible(database):
         database.create_collation("moment", _compare_moments)
+        params = _each(_like_a_cell, params)
         for name, table in tables.items():
-            _load(database, name, table, query)
+            _load(database, name, table, f"{query} {params}")
         database.commit()
         # Attaching, which VACUUM INTO also does, is the only way from here to a file.
         database.set_authorizer(lambda action, *_: int(action == sqlite3.SQLITE_ATTACH))
@@ -191,8 +208,7 @@ def _in_sqlite(query: str, params: Any, tables: dict[str, Any]) -> tuple[list[st
         next(ticks)
         database.set_progress_handler(ticks.__next__, 100_000)
         try:
-            params = _each(_like_a_cell, params)
-            if (strict := _with_strict_names(query)) != query:
+            if (strict := _with_strict_names(query)) != query and "explain" not in query.lower():
                 database.execute(f"EXPLAIN {strict}", params)
             cursor = database.execute(_with_true_division(query), params)
             names, found = _fetched(cursor)
@@ -208,12 +224,12 @@ def _load(database: Any, name: str, table: Any, query: str) -> None:
     columns, rows = _cells(name, table)
     rows = iter(rows)
     first = list(islice(rows, _SAMPLED_ROWS))
-    declared = []
+    declared, has_date = [], _DATE.search(query)  # the collation is slow
     for place, column in enumerate(columns):
         cells = [row[place] for row in first]
-        is_moment = any(isinstance(cell, datetime.date) for cell in cells)
+        is_moment = has_date and any(isinstance(cell, datetime.date) for cell in cells)
         declared.append(quoted(column) + (" COLLATE moment" if is_moment else ""))
-        if _are_numerals(cells) and re.search(_COMPARED.format(re.escape(column)), query):
+        if _sort_unlike_numbers(cells) and _is_compared(column, query):
             gated.note(f"{column} holds text, and is compared as text. Cast it to a number.")
     database.execute(f"CREATE TABLE {quoted(name)} ({', '.join(declared)})")
     database.executemany(
@@ -222,22 +238,32 @@ def _load(database: Any, name: str, table: Any, query: str) -> None:
     )
 
 
-def _are_numerals(cells: list[Any]) -> bool:
+def _sort_unlike_numbers(cells: list[Any]) -> bool:
+    """Tell whether these are numbers written as text, and of several lengths."""
     texts = [cell for cell in cells if isinstance(cell, str) and cell]
-    return bool(texts) and all(re.fullmatch(r"-?[\d.]+", text) for text in texts)
+    return len(set(map(len, texts))) > 1 and all(re.fullmatch(r"-?[\d.]+", one) for one in texts)
+
+
+def _is_compared(column: str, query: str) -> bool:
+    name = f'"?{re.escape(column)}\\b"?'
+    ordered = (
+        rf"\b(?:max\(|min\(|order by ){name}(?! *[+*])|(?<!\w){name} *(?:[<>=]+|between) *-?\d"
+    )
+    is_cast = re.search(rf"(?i)cast\({name}", query)
+    return not is_cast and bool(re.search(ordered, query, re.IGNORECASE))
 
 
 def _compare_moments(first: str, second: str) -> int:
     """Compare dates and times, which SQLite holds as text. A date stands for its midnight."""
-    one, other = (text.replace("T", " ").removesuffix(" 00:00:00") for text in (first, second))
+    one, other = (text.replace("T", " ") + _MIDNIGHT[len(text) :] for text in (first, second))
     return (one > other) - (one < other)
 
 
 def _with_strict_names(query: str) -> str:
     """Put column names in backticks. In double quotes, SQLite takes an unknown one for a text."""
     return re.sub(
-        rf'(?i)({_BEFORE_COLUMN})"([^\W\d][\w ]*)"|{_QUOTED_OR_COMMENT}',
-        lambda found: f"{found[1]}`{found[2]}`" if found[1] else found[0],
+        f"(?i){_QUOTED_COLUMN}|{_QUOTED_OR_COMMENT}",
+        lambda found: f"`{found[1]}`" if found[1] else found[0],
         query,
     )
 
@@ -264,14 +290,6 @@ def _library(name: str, table: Any) -> str | None:
     is_rows = isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table)
     expect(f"The table {name}", table, bool(found) or is_rows, "a data frame or a list of dicts")
     return found
-
-
-def _with_index(table: Any) -> Any:
-    """Turn a named index, such as a groupby leaves, into columns."""
-    if not is_a(table, "pandas", "DataFrame"):
-        return table
-    levels = [name for name in table.index.names if name is not None and name not in table]
-    return table.reset_index(levels) if levels else table
 
 
 def _cells(name: str, table: Any) -> tuple[list[str], Any]:
@@ -323,12 +341,18 @@ def _like_a_cell(param: Any) -> Any:
 
 
 def _fetched(cursor: Any) -> tuple[list[str], list[Any]]:
-    """Return a query's column names and rows. A repeated name becomes `name_1`."""
+    """Return a query's column names and rows."""
+    names = _numbered(column[0] for column in cursor.description or ())
+    return names, cursor.fetchall() if names else []
+
+
+def _numbered(given: Iterable[str]) -> list[str]:
+    """Make column names distinct. A repeated one becomes `name_1`."""
     names: list[str] = []
-    for name, *_ in cursor.description or ():
+    for name in given:
         numbered = (f"{name}_{n}" if n else name for n in range(len(names) + 1))
         names.append(next(one for one in numbered if one not in names))
-    return names, cursor.fetchall() if names else []
+    return names
 
 
 def _records(names: list[str], rows: list[Any]) -> Rows:
