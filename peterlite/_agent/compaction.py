@@ -37,7 +37,6 @@ _LOST_TEXT = (
     "What was attached as {names} no longer fits in the conversation, and only notes on it "
     "remain. A question about it cannot be answered until it is attached again."
 )
-_FILE_NOTE = re.compile(r"<attached_file>\npath: (?P<name>.*)\n(?s:.*?)\n</attached_file>")
 
 
 class UnusableSummaryError(ProviderError):
@@ -113,10 +112,10 @@ def compact(
     summary = _summary(conversation, reply.text, room // 3, is_midway)
     staying = [summary, conversation.system or "", *(m.text for m in record.messages[place:])]
     limit = conversation.size // 2 if overflowed else conversation.threshold()
-    before = [message for turn in history.branch()[:-1] for message in turn.messages]
-    room = limit - sum(map(estimate_tokens, staying))
-    texts, lost = _attached_texts([*before, *record.messages[:place]], room)
-    if any(message.role == "user" and message.images for message in before):
+    past = [message for turn in history.branch()[:-1] for message in turn.messages]
+    tokens_left = limit - sum(map(estimate_tokens, staying))
+    texts, lost = _attached_texts([*past, *record.messages[:place]], tokens_left)
+    if any(message.role == "user" and message.images for message in earlier):
         lost.append("an image")
     said = _LOST_TEXT.format(names=", ".join(lost)) if lost else ""
     history.summarise("\n\n".join(filter(None, [summary, *texts, said])), place)
@@ -127,9 +126,11 @@ def compact(
 
 
 def _attached_texts(messages: list[Message], room: int) -> tuple[list[str], list[str]]:
-    """Return the latest quoted texts and files that fit in `room` tokens, and the others' names."""
-    users = [message.text for message in messages if message.role == "user"]
-    quoted = [x for text in users for note in (_FILE_NOTE, TEXT_NOTE) for x in note.finditer(text)]
+    """Return the latest quoted texts that fit in `room` tokens, and the names of the others.
+
+    The model has no tool with which to read them again.
+    """
+    quoted = [found for m in messages if m.role == "user" for found in TEXT_NOTE.finditer(m.text)]
     kept, lost = [], []
     for text, name in {found[0]: found["name"] for found in reversed(quoted)}.items():
         if estimate_tokens(text) <= room:
@@ -172,9 +173,11 @@ def _summary(conversation: Conversation, notes: str, room: int, is_midway: bool)
         for record in (branch if current.reply else branch[:-1])
         for text in (record.prompt, *(step for step in record.steps if isinstance(step, str)))
     ]
+    files = dict.fromkeys(path for record in branch for path in record.facts.get("files", ()))
     parts = {
         "Your decisions": [step.note for step in steps if isinstance(step, CodeStep) and step.note],
         "Variables": [", ".join(conversation.history.names())],
+        "Files whose text is no longer shown, and must be read again": [", ".join(files)],
     }
     lines = ["The conversation so far has been replaced by this summary.", notes.strip()]
     lines.append("\n- ".join(["The user's requests, oldest first:", *requests]))  # never shortened
@@ -189,9 +192,7 @@ def _summary(conversation: Conversation, notes: str, room: int, is_midway: bool)
                 f"{heading}:\n" + "\n".join(f"- {without_middle(item, each)}" for item in items)
             )
     if is_midway:
-        opening = without_middle(
-            _FILE_NOTE.sub("", TEXT_NOTE.sub("", current.messages[0].text)), room
-        )
+        opening = without_middle(TEXT_NOTE.sub("", current.messages[0].text), room)
         lines.append(f"Go on from where you were. The request in hand came as:\n{opening}")
     return "\n\n".join(lines)
 

@@ -239,8 +239,7 @@ class History:
         for record in self.branch():
             place = max(record.summaries, default=0)
             if record.summaries:
-                images = record.messages[0].images if place else ()  # of the prompt in hand
-                context = [Message("user", record.summaries[place], images=images)]
+                context = [Message("user", record.summaries[place])]
             context += record.messages[place:]
         self.context[:] = context
 

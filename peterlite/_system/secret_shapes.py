@@ -164,7 +164,7 @@ def is_distinctive(value: str) -> bool:
 
 
 def is_strong(value: str) -> bool:
-    """Tell whether a value looks generated, or chosen to pass a check of passwords."""
+    """Tell whether a value looks generated, or has 8 characters that mix cases and digits."""
     return is_random(value) or bool(_STRONG.fullmatch(value))
 
 

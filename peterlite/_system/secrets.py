@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from .._core.concurrency import Scope, process_lock
 from . import places, secret_shapes
 from .secret_shapes import MARK as MARK
-from .secret_shapes import is_distinctive, is_strong
+from .secret_shapes import is_distinctive
 
 MIN_LENGTH = 8  # a shorter value would match ordinary text
 _LONGEST_FILE = 4000  # characters of a file that holds one secret
@@ -282,14 +282,14 @@ def names_in(text: str) -> list[str]:
     return list(dict.fromkeys(name for _, _, name in _spans(text)))
 
 
-def redact(text: str, *, after: str = "", doubtful: bool = True) -> str:
+def redact(text: str, *, after: str = "", only: Callable[[str], bool] = bool) -> str:
     """Hide every secret: those that are known, and those that show by their shape or place.
 
     `after` is what came before the text and is not shown, such as the header of a table.
-    Without `doubtful`, only a strong value is hidden after a name such as "password".
+    A value after a name such as "password" is hidden only if `only` is true of it.
     """
     whole = after + text
-    found = _undeclared(whole, doubtful)
+    found = _undeclared(whole, only)
     # A password that was seen under its name may be printed alone next.
     singles = ((whole[one.start : one.end], one.name) for one in found if one.is_single)
     _notice({_Noticed(value): name for value, name in singles if _is_memorable(name, value)})
@@ -310,7 +310,7 @@ def _is_memorable(name: str, value: str) -> bool:
     return is_distinctive(value.rstrip(",;")) and not _ADDRESS.fullmatch(value)
 
 
-def _undeclared(text: str, doubtful: bool) -> list[secret_shapes.SecretSpan]:
+def _undeclared(text: str, only: Callable[[str], bool]) -> list[secret_shapes.SecretSpan]:
     """Return every secret that shows by its shape or place, in no order. They may overlap."""
     # The copies keep every position. Marks become placeholders, and a repr's line ends real ones.
     text = MARK.sub(lambda mark: "*" * len(mark[0]), text)
@@ -321,7 +321,7 @@ def _undeclared(text: str, doubtful: bool) -> list[secret_shapes.SecretSpan]:
         from . import secret_places  # its many patterns are slow to compile
 
         placed = secret_places.find(text, lines, lower)
-        found += (one for one in placed if doubtful or is_strong(text[one.start : one.end]))
+        found += (one for one in placed if only(text[one.start : one.end]))
     return found
 
 

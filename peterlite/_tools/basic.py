@@ -207,10 +207,15 @@ def _usual_ending(text: str) -> str:
 
 
 def _with_endings_by_line(old: str, new: str) -> str:
-    """End each line as it ended in `old`, where a CSV cell may hold an LF, or else as most did."""
-    if (usual := _usual_ending(old)) == "\n":
+    """End each line as the same text ended in `old`, and other lines as most did there.
+
+    A CSV file with CRLF may have an LF inside a cell.
+    """
+    usual = _usual_ending(old)
+    if usual in ("\n", *re.findall(_ENDING, new)):  # then its endings are meant
         return new
     endings = dict(zip(re.split(_ENDING, old), re.findall(_ENDING, old), strict=False))
+    endings.pop("", None)  # one blank line says nothing of another
     *lines, last = re.split(_ENDING, new)
     return "".join(line + endings.get(line, usual) for line in lines) + last
 

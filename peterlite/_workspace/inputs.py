@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import datetime
-import math
 import numbers
 import os
 import re
 import sys
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import islice
 from pathlib import Path
@@ -23,7 +21,14 @@ from .._system.secret_shapes import is_secret
 from .._system.secrets import redact
 from .changes import is_hidden
 from .held_secrets import HeldSecrets
-from .introspection import globals_of, is_library, is_peterlites, is_random_function, reached
+from .introspection import (
+    globals_of,
+    is_library,
+    is_peterlites,
+    is_random_function,
+    reachable,
+    reached,
+)
 from .reads import MISSING, Reads
 from .tables import is_frame, structure
 from .undo.checkpointer import UNSET
@@ -37,7 +42,7 @@ _DOTTED = re.compile(r"(?<![\w.])\w+(?:\.\w+){1,5}")
 _IMPORTED = re.compile(r"\bfrom ([\w.]+) import (\([^)]*|[\w, ]+)")
 _ASSIGNED = re.compile(rf"({_DOTTED.pattern}) *[-+]?=(?!=)")
 _CONTAINERS = (list, tuple, dict, set, frozenset)
-_SEARCHED, _DEEPEST = 50, 4  # items and levels of a container
+_MOST_ITEMS, _MOST_CHARACTERS = 200, 10_000  # of a value, searched for paths and secrets
 _TABLE = re.compile(r'(?i)\b(?:from|join|pivot|summarize|describe)(?:\s|\\n)+"?(\w+)')
 
 
@@ -82,8 +87,9 @@ class Inputs:
         if fresh := self._fresh(words(" ".join(codes))):
             fresh = self._fresh(variables_read(codes, self._workspace))
         self._assigned.update(_ASSIGNED.findall("\n".join(codes)))
-        in_modules = module_values("\n".join(codes), self._workspace, has_run=False)
-        in_modules += module_values("\n".join(self._importing), self._workspace, has_run=True)
+        in_modules = module_values("\n".join(codes), self._workspace, with_imports=False)
+        # The last step may have loaded a module, whose values could not be read until now.
+        in_modules += module_values("\n".join(self._importing), self._workspace, with_imports=True)
         self._importing = [code for code in codes if "import " in code]
         fresh += (name for name in in_modules if name not in self._counted | self._assigned)
         attached = self._attached if first_step else []
@@ -194,25 +200,25 @@ def frames_in_sql(text: str, workspace: dict[str, Any]) -> list[str]:
     return [name for name in _TABLE.findall(text) if is_frame(workspace.get(name))]
 
 
-def module_values(code: str, workspace: dict[str, Any], *, has_run: bool) -> list[str]:
+def module_values(code: str, workspace: dict[str, Any], *, with_imports: bool) -> list[str]:
     """List the data and functions in the user's modules that code uses, such as `config.TAX`.
 
-    What the code imports counts only once it `has_run`, since the module may not be loaded before.
+    `with_imports` adds what it imports by name, which may not be loaded until it has run.
     """
     found: list[str] = []
-    for dotted in _dotted_names(code, workspace, has_run=has_run):
+    for dotted in _dotted_names(code, workspace, with_imports=with_imports):
         path, *attributes = dotted.split(".")
         owner: Any = _module(path, workspace)
         for attribute in attributes if owner and not is_library(owner.__name__) else ():
             if not isinstance(owner, ModuleType | type):
                 break
             held = vars(owner) if isinstance(owner, ModuleType) else dict(vars(owner))
-            found += (f"{path}.{name}" for name in _behind(attribute, held))
+            found += (f"{path}.{name}" for name in _with_constants(attribute, held))
             owner, path = held.get(attribute), f"{path}.{attribute}"
     return list(dict.fromkeys(found))
 
 
-def _behind(attribute: str, held: dict[str, Any]) -> list[str]:
+def _with_constants(attribute: str, held: dict[str, Any]) -> list[str]:
     """List an attribute of a module, and if it is a function, the constants that it uses."""
     used = {name: held[name] for name in reached([attribute], held) if name in held}
     codes = (one.__code__ for one in used.values() if isinstance(one, FunctionType))
@@ -222,10 +228,10 @@ def _behind(attribute: str, held: dict[str, Any]) -> list[str]:
     return [name for name in used if name not in varying and _is_portable(name, used[name])]
 
 
-def _dotted_names(code: str, workspace: dict[str, Any], *, has_run: bool) -> Iterator[str]:
+def _dotted_names(code: str, workspace: dict[str, Any], *, with_imports: bool) -> Iterator[str]:
     """Yield the attributes that code may read: itself, by an import, or through its functions."""
     yield from (name for name in _DOTTED.findall(code) if name.partition(".")[0] in workspace)
-    for module, names in _IMPORTED.findall(code) if has_run else ():
+    for module, names in _IMPORTED.findall(code) if with_imports else ():
         yield from (f"{module}.{name}" for name in words(names))
     for function in map(workspace.get, reached(words(code), workspace)):
         if not isinstance(function, FunctionType):
@@ -243,22 +249,32 @@ def _module(name: str, workspace: Mapping[str, Any]) -> ModuleType | None:
     return found if isinstance(found, ModuleType) else None
 
 
-def _is_portable(name: object, value: Any, depth: int = 0) -> bool:
+def _is_portable(name: str, value: Any) -> bool:
     """Tell whether every run has this value alike, unlike a path, a secret or the time."""
     if isinstance(value, FunctionType):
         defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
-        return not is_library(value.__module__) and _is_portable("", defaults, depth)
-    if isinstance(value, _CONTAINERS):
-        items = value.items() if isinstance(value, dict) else ((name, item) for item in value)
-        first = islice(items, _SEARCHED)
-        return depth < _DEEPEST and all(_is_portable(*item, depth + 1) for item in first)
-    if isinstance(value, str):
-        is_local = os.path.isabs(value) or "://" in value or str(name).startswith("__")
-        return not (is_local or is_secret(str(name), value) or redact(value) != value)
+        return not is_library(value.__module__) and _is_portable("", defaults)
     if isinstance(value, float):
-        return not math.isclose(value, time.time(), rel_tol=0.01)
-    is_plain = isinstance(value, numbers.Number | None) or type(value) is datetime.date
-    return is_plain or is_frame(value)
+        return len(repr(value)) <= 12  # a clock gives more digits than anyone types
+    parts = islice(reachable([(name, value)], _named_parts), _MOST_ITEMS)
+    return not is_hidden(name) and all(_is_plain(str(key), part) for key, part in parts)
+
+
+def _named_parts(pair: tuple[Any, Any]) -> list[tuple[Any, Any]]:
+    name, value = pair
+    if isinstance(value, dict):
+        return list(islice(value.items(), _MOST_ITEMS))
+    items = value if isinstance(value, _CONTAINERS) else ()
+    return [(name, item) for item in islice(items, _MOST_ITEMS)]
+
+
+def _is_plain(name: str, value: Any) -> bool:
+    if isinstance(value, str):
+        text = value[:_MOST_CHARACTERS]
+        is_local = os.path.isabs(text) or "://" in text
+        return not (is_local or is_secret(name, text) or redact(text) != text)
+    is_simple = isinstance(value, numbers.Number | None) or type(value) is datetime.date
+    return is_simple or isinstance(value, _CONTAINERS) or is_frame(value)
 
 
 def value_of(name: str, workspace: Mapping[str, Any]) -> Any:

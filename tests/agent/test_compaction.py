@@ -134,12 +134,11 @@ def test_every_system_text_outlasts_the_messages_that_gave_it(restart):
     assert model.requests[-1].system.endswith("-9 means missing.\n\nAnswer in French.")
 
 
-def test_an_image_of_an_earlier_prompt_is_named_as_lost_after_every_compaction():
+def test_an_image_that_is_left_out_is_named_once():
     model = summarising("Notes.")
     model.takes_images = True
-    s = peter("Look.", Image(b"\x89PNG", "image/png"), model=model).compact()
-    assert s.ask("More.") and model.requests[-1].messages[0].images
-    for _ in range(2):
-        with pytest.warns(PeterWarning, match="an image"):
-            s.compact()
-        assert s.ask("More.") and "attached as an image" in sent(model)
+    s = peter("Look.", Image(b"\x89PNG", "image/png"), model=model)
+    with pytest.warns(PeterWarning, match="an image"):
+        s.compact()
+    assert s.ask("More.") and "attached as an image" in sent(model)
+    s.compact()

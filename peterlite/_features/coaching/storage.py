@@ -21,6 +21,7 @@ from ..._core.errors import ConfigError, UsageError, choose, expect, warn
 from ..._core.model import Budget
 from ..._system import files, secrets, tomlfile
 from ..._system.keys import UNLIMITED
+from ..._system.secret_shapes import is_strong
 from ..sandbox import Sandbox
 from .parts import Coaching, Rules, as_data, build
 
@@ -197,7 +198,7 @@ def _read_text(file: Path) -> str:
 def _write(texts: dict[Path, str]) -> None:
     secrets.remember_environment()
     whole = secrets.MARK.sub("", "\n".join(texts.values()))
-    if mark := secrets.MARK.search(secrets.redact(whole, doubtful=False)):
+    if mark := secrets.MARK.search(secrets.redact(whole, only=is_strong)):
         name = mark[0].removeprefix("[secret:").removesuffix("]")
         raise UsageError(f"Nothing was saved: the harness holds the secret {name}. Take it out.")
     for file, text in texts.items():

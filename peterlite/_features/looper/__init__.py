@@ -149,9 +149,7 @@ class Looper:
         with self._monitor:
             if not self._closed:
                 found = self._records.followers.get(work)
-                for thread in self._cancel_works([found.id if found else work]):
-                    if thread != work:
-                        self._schedule.fail(thread, _CANCELLED)
+                self._cancel_works([found.id if found else work], _CANCELLED, by=work)
 
     def title(self, thread: str) -> str:
         """Return a thread's title: the one it was given, or its work's, or its first words."""
@@ -182,9 +180,7 @@ class Looper:
                 raise RefusedError("It is being answered. Cancel that, and let it end.", "state")
             work = self._records.followers.get(thread)
             # This is what a restart left unfinished.
-            for other in self._cancel_works([work.id if work else thread]):
-                if other != thread:
-                    self._schedule.fail(other, _CANCELLED)
+            self._cancel_works([work.id if work else thread], _CANCELLED, by=thread)
             self._records.delete(thread)
             self._monitor.emit("deleted", thread=thread)
 
@@ -220,8 +216,7 @@ class Looper:
             with self._monitor:
                 if not self._closed:
                     self._stopped = True
-                    for thread in self._cancel_works(None):
-                        self._schedule.fail(thread, _STOPPED)
+                    self._cancel_works(None, _STOPPED)
         finally:
             self._wait_for_calls()
 
@@ -297,11 +292,10 @@ class Looper:
         if work := self._records.followers.get(thread):
             self._schedule.check_room(work)
 
-    def _cancel_works(self, names: list[str] | None) -> list[str]:
-        """Cancel the named works and routings, or all. Return the threads that were waiting."""
+    def _cancel_works(self, names: list[str] | None, problem: Problem, by: str = "") -> None:
+        """Cancel the named works and routings, or all. Waiting threads but `by` get `problem`."""
         turns = self._schedule.turns.copy()
         self._schedule.cancel(names)
-        dropped = []
         for kind, name in self._records.marks():
             if names is None or name in names:
                 if kind == UNFINISHED and name in turns:
@@ -314,8 +308,8 @@ class Looper:
                     self._records.append(thread, line)
                     self._records.set_problem(thread, None)
                     self._monitor.show(thread, shown(line))
-                dropped += threads
-        return dropped
+                    if thread != by:
+                        self._schedule.fail(thread, problem)
 
     def _put_in_scope(self, thread: str, scope: str) -> None:
         if thread not in self._records.scopes:

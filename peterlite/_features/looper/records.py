@@ -42,6 +42,7 @@ from ..._core.errors import (
 from ..._core.loop import CassetteCursor
 from ..._core.messages import Event
 from ..._system.files import require_version
+from ..._system.secret_shapes import is_distinctive
 from ..._system.secrets import redact
 from . import history
 from .history import AnsweredMessages, Entry
@@ -570,7 +571,9 @@ def _key(kind: str, name: str) -> str:
 
 def _without_secrets(entry: Entry) -> Entry:
     """Hide keys and logins in a message. People read it again, so a doubtful case is left."""
-    return {**entry, "text": redact(entry["text"], doubtful=False)} if "text" in entry else entry
+    return (
+        {**entry, "text": redact(entry["text"], only=is_distinctive)} if "text" in entry else entry
+    )
 
 
 def _entry_key(thread: str, number: int) -> str:

@@ -179,8 +179,9 @@ _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # what model
 _PATH_ARGUMENT = re.compile(
     r"(?i)(paths?|files?|filename|dir|directory|folder|source|destination)$"
 )
-_WRITES = re.compile(  # in a tool's name
-    r"(?i)write|edit|creat|delet|remov|mov|renam|sav|append|updat|replac|insert|patch|copy|export"
+_WRITES = re.compile(  # the name of a tool that changes files
+    r"(?i)(?!get|list|read).*(write|edit|creat|delet|mov|renam|sav|append|updat|replac|insert"
+    r"|patch|copy|export|trunc|mkdir|(?<![a-z])(put|rm)(?![a-z]))"
 )
 
 
@@ -221,7 +222,7 @@ def risk_of(server: str, tool: str) -> Callable[[Json], Risk]:
 def _with_files(tool: str, assess: Callable[[Json], Risk], arguments: Json) -> Risk:
     """Add to a call's risk the files that its arguments name, for rules on paths to see."""
     effects, place = list(effects_of(assess(arguments))), current_path_context()
-    kinds = ("read", "file_write") if _WRITES.search(tool) else ("read",)
+    kinds = ("read", "file_write") if _WRITES.match(tool) else ("read",)
     for given in (value for name, value in arguments.items() if _PATH_ARGUMENT.search(name)):
         for path in given if isinstance(given, list) else [given]:
             if isinstance(path, str | os.PathLike) and "://" not in (text := os.fspath(path)):

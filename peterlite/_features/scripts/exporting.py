@@ -21,6 +21,7 @@ from ..._core.errors import UsageError
 from ..._core.messages import Image
 from ..._replay import active, format
 from ..._system.files import write_atomically
+from ..._system.secret_shapes import is_strong
 from ..._system.secrets import redact, redact_known
 from ..._workspace.figures import Figure
 from . import formats, hashes
@@ -498,12 +499,12 @@ def _is_in_force(record: Record) -> bool:
 
 
 def _redacted_lines(codes: Sequence[str]) -> list[str]:
-    return [line for code in codes for line in formats.split(redact(code, doubtful=False))]
+    return [line for code in codes for line in formats.split(redact(code, only=is_strong))]
 
 
 def _as_call(session: Session, record: Record, start: str, options: dict[str, str]) -> list[str]:
     workspace, system = session.workspace, record.facts.get("system") or ""
-    system = redact(system, doubtful=False)
+    system = redact(system, only=is_strong)
     # No code made the picture that `@file` attached, so the script would lack its name.
     names = [n for n in record.facts.get("objects", ()) if type(workspace.get(n)) is not Image]
     arguments = [repr(record.prompt), *names]

@@ -175,7 +175,7 @@ class InputHashes:
                 self._hashes[name] = self._hash(obj)
                 if isinstance(columns := shape(obj), dict):
                     self.shapes[name] = columns
-        for name in module_values(code, self._workspace, has_run=True):
+        for name in module_values(code, self._workspace, with_imports=True):
             if _IN_MODULE + name not in self._hashes:
                 self._hashes[_IN_MODULE + name] = self._hash(value_of(name, self._workspace))
         for link in filter(os.path.islink, filter(os.path.isfile, quoted_texts(code))):
