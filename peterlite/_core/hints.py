@@ -293,11 +293,15 @@ def _convert(value: Any, hint: Any, where: str) -> Any:
     if kind is object:
         return value
     if not str(getattr(kind, "__module__", "")).startswith("numpy"):
-        value = None if type(value).__name__ == "NaTType" else unboxed(value)
-    if kind is datetime.date and isinstance(value, datetime.datetime):
-        return value.date() if value.time() == datetime.time() else value
+        value = unboxed(value)
+    is_missing_time = type(value).__name__ == "NaTType"  # which is a datetime
+    if kind in UNIONS and is_missing_time and type(None) in args:
+        return None
     if kind in UNIONS:
-        return _first_fit(value, args, where)
+        is_time_wanted = datetime.datetime in args and isinstance(value, datetime.datetime)
+        return value if is_time_wanted else _first_fit(value, args, where)
+    if kind is datetime.date and isinstance(value, datetime.datetime) and not is_missing_time:
+        return value.date()
     if kind is Literal:
         for option in args:
             if value is option or same_constant(value, getattr(option, "value", option)):
@@ -370,7 +374,9 @@ def _mapping(value: abc.Mapping[Any, Any], kind: Any, args: tuple[Any, ...], whe
         _key(key, args[0], where): convert(unboxed(item), args[1], f"{where}[{key!r}]")
         for key, item in value.items()
     }
-    pairs = zip(items.items(), value.items(), strict=False)
+    if len(items) < len(value):
+        raise Mismatch(f"{where} has keys that are equal as {label(args[0])}")
+    pairs = zip(items.items(), value.items(), strict=True)
     unchanged = all(new[0] is old[0] and new[1] is old[1] for new, old in pairs)
     if unchanged and isinstance(value, dict) and isinstance(value, kind):
         return value

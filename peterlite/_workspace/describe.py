@@ -472,10 +472,12 @@ def _is_text(obj: Any) -> bool:
     cells = [cell for one in columns if _may_hold_text(one) for cell in one.to_list()]
     nested = contents([cell for cell in cells if isinstance(cell, CONTAINERS)])
     texts = {cell for cell in chain(cells, nested) if isinstance(cell, str)}
-    is_small = obj.shape[0] * obj.shape[1] <= _SHORT_TABLE
-    if is_small and len(repr(tables.cells(obj))) <= _SHORT_TABLE:
-        return any(texts)
-    return any(map(_is_prose, texts))
+    return any(texts) if _is_short(obj) else any(map(_is_prose, texts))
+
+
+def _is_short(frame: Any) -> bool:
+    has_few_cells = frame.shape[0] * frame.shape[1] <= _SHORT_TABLE
+    return bool(has_few_cells and len(repr(tables.cells(frame))) <= _SHORT_TABLE)
 
 
 def _may_hold_text(column: Any) -> bool:
@@ -512,7 +514,7 @@ def _opened(obj: Any) -> Any:
     if type(obj) in (str, int, float, bool, list, dict, tuple, type(None)):
         return obj
     if tables.is_frame(obj):
-        if obj.shape[0] * obj.shape[1] > _SHORT_TABLE and not _is_text(obj):
+        if not (_is_short(obj) or _is_text(obj)):
             return f"(A long table, of which this is only a part:)\n{obj!r}"
         if tables.library(obj) == "polars":
             return obj.to_dicts()

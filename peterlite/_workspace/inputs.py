@@ -8,6 +8,7 @@ import numbers
 import os
 import re
 import sys
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import islice
 from pathlib import Path
@@ -42,6 +43,7 @@ _DOTTED = re.compile(r"(?<![\w.])\w+(?:\.\w+){1,5}")
 _IMPORTED = re.compile(r"\bfrom ([\w.]+) import (\([^)]*|[\w, ]+)")
 _ASSIGNED = re.compile(rf"({_DOTTED.pattern}) *[-+]?=(?!=)")
 _CONTAINERS = (list, tuple, dict, set, frozenset)
+_YEAR = 365 * 24 * 3600
 _MOST_ITEMS, _MOST_CHARACTERS = 200, 10_000  # of a value, searched for paths and secrets
 _TABLE = re.compile(r'(?i)\b(?:from|join|pivot|summarize|describe)(?:\s|\\n)+"?(\w+)')
 
@@ -254,9 +256,9 @@ def _is_portable(name: str, value: Any) -> bool:
     if isinstance(value, FunctionType):
         defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
         return not is_library(value.__module__) and _is_portable("", defaults)
-    if isinstance(value, float):
-        return len(repr(value)) <= 12  # a clock gives more digits than anyone types
-    parts = islice(reachable([(name, value)], _named_parts), _MOST_ITEMS)
+    if isinstance(value, float) and len(repr(value)) > 12:  # more digits than anyone types
+        return False
+    parts = islice(reachable([(name, value)], _named_parts), 25 * _MOST_ITEMS)
     return not is_hidden(name) and all(_is_plain(str(key), part) for key, part in parts)
 
 
@@ -273,6 +275,8 @@ def _is_plain(name: str, value: Any) -> bool:
         text = value[:_MOST_CHARACTERS]
         is_local = os.path.isabs(text) or "://" in text
         return not (is_local or is_secret(name, text) or redact(text) != text)
+    if isinstance(value, float):
+        return abs(value - time.time()) > _YEAR  # or it is likely a timestamp
     is_simple = isinstance(value, numbers.Number | None) or type(value) is datetime.date
     return is_simple or isinstance(value, _CONTAINERS) or is_frame(value)
 

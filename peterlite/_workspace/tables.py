@@ -43,14 +43,6 @@ def has_labels(table: Any) -> bool:
     return table.index.name is not None or not is_a(table.index, "pandas", "RangeIndex")
 
 
-def with_named_index(table: Any) -> Any:
-    """Turn a named index, such as a groupby leaves, into columns."""
-    if not is_a(table, "pandas", "DataFrame"):
-        return table
-    levels = [name for name in table.index.names if name is not None and name not in table]
-    return table.reset_index(levels) if levels else table
-
-
 def index_levels(table: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:
     """List the levels of a table's index whose names are wanted."""
     names = table.index.names if library(table) == "pandas" else ()

@@ -240,3 +240,10 @@ def test_a_timestamp_becomes_the_date_that_was_asked_for():
         "peter.result([pd.Timestamp('2024-03-01'), pd.NaT])", workspace={"pd": pd}, returns=wanted
     )
     assert s.value == [datetime.date(2024, 3, 1), None]
+
+
+def test_times_of_one_day_do_not_become_one_key():
+    hours = {datetime.datetime(2024, 3, 1, hour): hour for hour in (1, 2)}
+    steps = ("peter.result(hours)", Reply("Done."), "peter.result({})")
+    s = act(*steps, workspace={"hours": hours}, returns=dict[datetime.date, int])
+    assert s.value == {} and any("keys that are equal" in m.text for m in s.messages)

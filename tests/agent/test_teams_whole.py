@@ -270,7 +270,7 @@ def test_a_loaded_team_still_has_no_value_if_a_child_failed():
 def test_a_table_of_numbers_in_a_quoted_object_is_whole():
     model, report = (
         FakeModel(["Read."]),
-        {"title": "Sales", "table": pd.DataFrame({"n": range(900)})},
+        {"title": "Sales", "table": pd.DataFrame({"n": range(600)})},
     )
     peter("Read it.", report, tools="none", model=model)
     assert "[450]" in model.requests[0].messages[0].text

@@ -176,10 +176,9 @@ def test_a_mark_in_place_of_a_secret_is_pointed_out():
         extract("The link?", ["See a?token=Vq7plum9Zx3k"], returns=str, model=model)
 
 
-def test_a_row_goes_in_its_columns_order_and_with_an_index_that_alone_names_it():
+def test_a_row_goes_in_its_columns_order_and_an_index_that_alone_names_it_is_pointed_out():
     prices = pd.DataFrame({"product": ["tea", "car"], "Jan": 30, "Feb": 30}).set_index("product")
     model = FakeModel(lambda request: '{"value": true}')
-    extract("Cheap?", prices, returns=bool, model=model, parallel=1)
-    assert '{"product": "car", "Jan": 30, "Feb": 30}' in model.requests[1].messages[0].text
-    extract("Cheap?", prices.assign(shop="north"), returns=bool, model=model)
-    assert "product" not in model.requests[-1].messages[0].text
+    with pytest.warns(PeterWarning, match="index is not sent"):
+        extract("Cheap?", prices, returns=bool, model=model)
+    assert '{"Jan": 30, "Feb": 30}' in model.requests[0].messages[0].text

@@ -326,6 +326,8 @@ def test_duckdb_keeps_a_frames_time_zone_and_rare_fractions():
         "select month(t), max(v) from t group by 1", t=pd.DataFrame({"t": at, "v": amounts})
     )
     assert found.to_numpy().tolist() == [[1, 10.49]]
+    other = pd.DataFrame({"t": [at.tz_convert("dateutil/Asia/Tokyo")], "v": 1})
+    assert peter.sql("select sum(v) n from t", t=other).n[0] == 1
 
 
 def test_columns_of_one_name_are_all_kept_on_sqlalchemy():

@@ -93,12 +93,12 @@ def _rows(frame: Any) -> list[Any]:
     if len(set(frame.columns)) < len(frame.columns):
         raise UsageError("inputs has two columns of one name. Rename or drop one.")
     if tables.has_labels(frame) and _has_text_only_in_index(frame):
-        frame = tables.with_named_index(frame)
+        warn("The frame's index is not sent. If it says what a row is, use reset_index().")
     return tables.records(frame)
 
 
 def _has_text_only_in_index(frame: Any) -> bool:
-    """Tell whether only the index says what a row is about. Otherwise it is not sent."""
+    """Tell whether only the index says what a row is about, as after a groupby."""
     levels = tables.index_levels(frame, lambda name: name is not None)
     in_columns = {tables.family(kind) for kind in frame.dtypes}
     return "other" in {tables.family(level.dtype) for level in levels} - in_columns

@@ -8,6 +8,7 @@ import datetime
 import decimal
 import importlib
 import inspect
+import numbers
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -20,7 +21,8 @@ from ..._core.errors import UsageError, expect
 from ..._core.risk import Effect
 from ..._workspace.connections import database_of, quoted
 from ..._workspace.introspection import is_a
-from ..._workspace.tables import is_frame, library, with_named_index
+from ..._workspace.tables import columns as columns_of
+from ..._workspace.tables import is_frame, library
 from ..._workspace.tables import rows as rows_of
 from .. import gated
 from ..gated import checked_text, real_path, through_gate
@@ -33,10 +35,10 @@ _SET_UP = "SET threads = 1; SET python_enable_replacements = false; SET lock_con
 _SAMPLED_ROWS = 100
 # A word in double quotes that can only be meant as a column's name.
 _QUOTED_COLUMN = (
-    r'(?:(?<=sum\()|(?<=avg\()|(?<=min\()|(?<=max\()|(?<=by )|(?="[^"]*" *[<>=]+ *-?\d))'
+    r"(?:(?<=sum\(|avg\(|min\(|max\()|(?<=count\()|(?<=by )"
+    r'|(?="[^"]*" *[<>=]+ *-?\d))"([^\W\d][\w ]*)"'
 )
-_QUOTED_COLUMN += r'"([^\W\d][\w ]*)"'
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_COMPARISON = re.compile(r"(?i)[<>=]|\b(?:between|using|in)\b")
 _MIDNIGHT = "0000-00-00 00:00:00"
 _TRUE_DIVISION = "*1.0/"
 _QUOTED_OR_COMMENT = r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^]]*]|//|--.*|/\*[\s\S]*?\*/"""
@@ -160,12 +162,12 @@ def _on_connection(connection: Any, query: str, params: Any) -> Rows:
 def _on_tables(query: str, params: Any, tables: dict[str, Any]) -> Any:
     """Query tables with DuckDB if it can read them, and otherwise with SQLite."""
     kinds = [_library(name, table) for name, table in tables.items()]
-    tables = {name: with_named_index(table) for name, table in tables.items()}
+    tables = {name: _with_index(table) for name, table in tables.items()}
     is_readable = all(kinds) and ("polars" not in kinds or _optional("pyarrow"))
     if is_readable and (duckdb := _optional("duckdb")):
         config = _SEALED if gated.current() else {"autoinstall_known_extensions": False}
         with duckdb.connect(config=config) as database, _interruptible(database):
-            _read_exactly(database, list(tables.values()))
+            _read_exactly(database, list(tables.values()), query)
             for name, table in tables.items():
                 database.register(name, table)
             database.execute(_SET_UP)
@@ -182,14 +184,21 @@ def _on_tables(query: str, params: Any, tables: dict[str, Any]) -> Any:
     return _records(names, rows)
 
 
-def _read_exactly(database: Any, tables: list[Any]) -> None:
-    """Have DuckDB infer types from all the rows, and keep times in their own zone."""
-    database.execute(f"SET pandas_analyze_sample = {max(1, *map(len, tables))}")
-    kinds = (kind for table in tables for kind in table.dtypes)
-    zones = {getattr(kind, "tz", None) or getattr(kind, "time_zone", None) for kind in kinds}
+def _read_exactly(database: Any, tables: list[Any], query: str) -> None:
+    """Have DuckDB infer the type of Python numbers from all the rows, and keep a time's zone."""
+    columns = [column for table in tables for column in columns_of(table)]
+    objects = (one for one in columns if str(one.dtype) == "object" and len(one))
+    named = (one for one in objects if str(one.name).lower() in query.lower() or " *" in query)
+    if any(isinstance(column.iloc[0], numbers.Number) for column in named):
+        database.execute(f"SET pandas_analyze_sample = {max(map(len, tables))}")
+    zones = [getattr(one.dtype, "tz", getattr(one.dtype, "time_zone", None)) for one in columns]
     if len(names := {str(zone) for zone in zones if zone}) == 1:
-        with contextlib.suppress(Exception):  # it may have no name that DuckDB knows
-            database.execute("SET TimeZone = ?", [*names])
+        from zoneinfo import ZoneInfo
+
+        name = names.pop()
+        with contextlib.suppress(Exception):  # DuckDB would misread other names and offsets
+            is_whole_hours = re.fullmatch(r"UTC[+-]\d\d:00", name)
+            database.execute("SET TimeZone = ?", [name if is_whole_hours else ZoneInfo(name).key])
 
 
 def _in_sqlite(query: str, params: Any, tables: dict[str, Any]) -> tuple[list[str], list[Any]]:
@@ -199,7 +208,7 @@ def _in_sqlite(query: str, params: Any, tables: dict[str, Any]) -> tuple[list[st
         database.create_collation("moment", _compare_moments)
         params = _each(_like_a_cell, params)
         for name, table in tables.items():
-            _load(database, name, table, f"{query} {params}")
+            _load(database, name, table, query)
         database.commit()
         # Attaching, which VACUUM INTO also does, is the only way from here to a file.
         database.set_authorizer(lambda action, *_: int(action == sqlite3.SQLITE_ATTACH))
@@ -224,10 +233,10 @@ def _load(database: Any, name: str, table: Any, query: str) -> None:
     columns, rows = _cells(name, table)
     rows = iter(rows)
     first = list(islice(rows, _SAMPLED_ROWS))
-    declared, has_date = [], _DATE.search(query)  # the collation is slow
+    declared, compares = [], _COMPARISON.search(query)  # the collation is slow
     for place, column in enumerate(columns):
         cells = [row[place] for row in first]
-        is_moment = has_date and any(isinstance(cell, datetime.date) for cell in cells)
+        is_moment = compares and any(isinstance(cell, datetime.date) for cell in cells)
         declared.append(quoted(column) + (" COLLATE moment" if is_moment else ""))
         if _sort_unlike_numbers(cells) and _is_compared(column, query):
             gated.note(f"{column} holds text, and is compared as text. Cast it to a number.")
@@ -290,6 +299,14 @@ def _library(name: str, table: Any) -> str | None:
     is_rows = isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table)
     expect(f"The table {name}", table, bool(found) or is_rows, "a data frame or a list of dicts")
     return found
+
+
+def _with_index(table: Any) -> Any:
+    """Turn a named index, such as a groupby leaves, into columns."""
+    if not is_a(table, "pandas", "DataFrame"):
+        return table
+    levels = [name for name in table.index.names if name is not None and name not in table]
+    return table.reset_index(levels) if levels else table
 
 
 def _cells(name: str, table: Any) -> tuple[list[str], Any]:
