@@ -16,6 +16,7 @@ def address(server):
 
 
 @pytest.mark.parametrize("run", real.RUNS, ids=real.name_of)
+@pytest.mark.filterwarnings("ignore:The answer was cut off")
 def test_record(run, tmp_path):
     function, server, api = run
     function(server, address(server), api)  # first with nothing between us and the socket
