@@ -295,9 +295,9 @@ def _convert(value: Any, hint: Any, where: str) -> Any:
     if not str(getattr(kind, "__module__", "")).startswith("numpy"):
         value = unboxed(value)
     is_missing_time = type(value).__name__ == "NaTType"  # which is a datetime
-    if kind in UNIONS and is_missing_time and type(None) in args:
-        return None
     if kind in UNIONS:
+        if is_missing_time and type(None) in args:
+            return None
         is_time_wanted = datetime.datetime in args and isinstance(value, datetime.datetime)
         return value if is_time_wanted else _first_fit(value, args, where)
     if kind is datetime.date and isinstance(value, datetime.datetime) and not is_missing_time:

@@ -45,6 +45,7 @@ _ASSIGNED = re.compile(rf"({_DOTTED.pattern}) *[-+]?=(?!=)")
 _CONTAINERS = (list, tuple, dict, set, frozenset)
 _YEAR = 365 * 24 * 3600
 _MOST_ITEMS, _MOST_CHARACTERS = 200, 10_000  # of a value, searched for paths and secrets
+_MOST_PARTS = 5_000  # of a nested value, at all depths
 _TABLE = re.compile(r'(?i)\b(?:from|join|pivot|summarize|describe)(?:\s|\\n)+"?(\w+)')
 
 
@@ -85,21 +86,22 @@ class Inputs:
         self._is_recorded = True
         given = (call.arguments.get("code") for call in reply.tool_calls if call.name == "python")
         codes = [code for code in given if isinstance(code, str)]
+        source = "\n".join(codes)
         # Most steps mention nothing new, which their words show without parsing them.
-        if fresh := self._fresh(words(" ".join(codes))):
+        if fresh := self._fresh(words(source)):
             fresh = self._fresh(variables_read(codes, self._workspace))
-        self._assigned.update(_ASSIGNED.findall("\n".join(codes)))
-        in_modules = module_values("\n".join(codes), self._workspace, with_imports=False)
+        self._assigned.update(_ASSIGNED.findall(source))
+        in_modules = module_values(source, self._workspace, with_imports=False)
         # The last step may have loaded a module, whose values could not be read until now.
         in_modules += module_values("\n".join(self._importing), self._workspace, with_imports=True)
         self._importing = [code for code in codes if "import " in code]
-        fresh += (name for name in in_modules if name not in self._counted | self._assigned)
+        fresh += (n for n in in_modules if n not in self._counted and n not in self._assigned)
         attached = self._attached if first_step else []
         names = list(dict.fromkeys([*attached, *fresh]))
         self._counted.update(names)
         paths = [value for value in map(self._workspace.get, names) if type(value) is str]
         self.reads.note_names(paths)
-        self.reads.note_code("\n".join(codes))
+        self.reads.note_code(source)
         present = (name for name in attached if name in self._workspace)
         described = [
             _DESCRIPTION + n for n in present if description(self._workspace[n], self._specs)
@@ -258,7 +260,7 @@ def _is_portable(name: str, value: Any) -> bool:
         return not is_library(value.__module__) and _is_portable("", defaults)
     if isinstance(value, float) and len(repr(value)) > 12:  # more digits than anyone types
         return False
-    parts = islice(reachable([(name, value)], _named_parts), 25 * _MOST_ITEMS)
+    parts = islice(reachable([(name, value)], _named_parts), _MOST_PARTS)
     return not is_hidden(name) and all(_is_plain(str(key), part) for key, part in parts)
 
 

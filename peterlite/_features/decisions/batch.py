@@ -89,6 +89,12 @@ def _has_base64_text(message: Any) -> bool:
     return any("base64" in str(part["Content-Transfer-Encoding"]).lower() for part in texts)
 
 
+def _with_sorted_keys(encoded: str) -> str:
+    if encoded.startswith('"'):  # a text, as most inputs are, has no keys
+        return encoded
+    return json.dumps(json.loads(encoded), ensure_ascii=False, sort_keys=True)
+
+
 def _rows(frame: Any) -> list[Any]:
     if len(set(frame.columns)) < len(frame.columns):
         raise UsageError("inputs has two columns of one name. Rename or drop one.")
@@ -446,8 +452,7 @@ class Batch:
     def _cassette_key(self, encoded: str) -> dict[str, Any]:
         """Return what an input's answer is stored under."""
         if encoded not in self._digests:
-            in_order = json.dumps(json.loads(encoded), ensure_ascii=False, sort_keys=True)
-            self._digests[encoded] = _digest(secrets.redact(in_order))
+            self._digests[encoded] = _digest(secrets.redact(_with_sorted_keys(encoded)))
         return {**self._identity, "input": self._digests[encoded]}
 
     def _store(self, model: Model, encoded: str) -> Cassette | None:

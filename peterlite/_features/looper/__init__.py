@@ -301,7 +301,7 @@ class Looper:
                 if kind == UNFINISHED and name in turns:
                     threads = turns[name].unanswered()
                 else:
-                    threads = list(dict.fromkeys(e["thread"] for e in self._unanswered(kind, name)))
+                    threads = _threads(self._unanswered(kind, name))
                 self._records.unmark(kind, name)  # first: a full disk may still allow this
                 for thread in threads:
                     line = new_entry("tool", history.CANCELLED_LINE, cancelled=True)
@@ -323,9 +323,7 @@ class Looper:
         if work := records.followers.get(thread):
             # After a restart, other threads may be waiting for this work's answer.
             is_left = not work.has_run and (UNFINISHED, work.id) in records.marks()
-            waiting = (
-                [e["thread"] for e in self._unanswered(UNFINISHED, work.id)] if is_left else []
-            )
+            waiting = _threads(self._unanswered(UNFINISHED, work.id)) if is_left else []
             schedule.give_to_turn(work, thread, partial(records.append, thread, entry))
             schedule.turns[work.id].askers.update(dict.fromkeys(waiting))
         else:
@@ -342,11 +340,10 @@ class Looper:
         if name in self._schedule.unrouted or (kind == UNFINISHED and work and work.has_run):
             return  # the mark is this looper's own
         entries = self._unanswered(kind, name)
-        threads = dict.fromkeys(entry["thread"] for entry in entries)
         if entries and "resumed" not in entries[-1]:
             self._add(entries[-1]["thread"], new_entry("tool", history.RESUMED_LINE, resumed=True))
             return
-        for thread in threads:
+        for thread in _threads(entries):
             self._schedule.fail(thread, _CUT_TWICE)
         self._records.unmark(kind, name)
 
@@ -369,6 +366,11 @@ class Looper:
         """Wait for the tools of cancelled turns, except any that is itself stopping this looper."""
         waiting, turns = self._monitor.waiting, self._schedule.running
         self._monitor.wait(lambda: all(t.runner in waiting for t in turns if t.cancel.is_set()))
+
+
+def _threads(entries: list[Entry]) -> list[str]:
+    """List the threads of these entries, each once."""
+    return list(dict.fromkeys(entry["thread"] for entry in entries))
 
 
 def _check_name(name: str, what: str = "A thread's name") -> None:

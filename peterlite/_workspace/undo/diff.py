@@ -425,12 +425,12 @@ def _container_line(old: Any, new: Any, edited: int) -> str:
         counts["added" if len(new) > len(old) else "removed"] = abs(len(new) - len(old))
     elif type(old) is list:
         gone, came = _differing_items(old, new)
-        added, replaced = (Counter(came) - Counter(gone)).total(), sum(map(ne, gone, came))
+        added = (Counter(came) - Counter(gone)).total()
         removed = len(gone) - len(came) + added
         if gone and not (added or removed):
             parts.append("reordered")
         elif len(old) == len(new) and not _is_shifted(gone, came, added):
-            counts["replaced"] = replaced
+            counts["replaced"] = sum(map(ne, gone, came))
         else:
             counts["added"], counts["removed"] = added, removed
     else:
