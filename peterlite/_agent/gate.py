@@ -21,6 +21,7 @@ from .._core.tools import Outcome
 from .._permissions.policy import PermissionPolicy, Verdict
 from .._permissions.rules import Attempt, Rule
 from .._system import places, settings, terminal
+from .._system.patches import ThreadErrors
 from .._tools import gated
 from .._workspace import ownership
 from .._workspace.figures import MOST_KEPT, Figure
@@ -141,6 +142,7 @@ class Gate:
         self.figures: list[Figure] = []
         self.caveat = ""  # on the result, from one of the calls
         self.acts: list[Attempt] = []  # code that it or a sub-agent ran, and calls that succeeded
+        self.thread_errors = ThreadErrors()
         self.state: dict[object, Any] = {}  # for extensions
 
         self.question: Question | None = None  # pending, until `answer` is set

@@ -191,7 +191,7 @@ class GatedCall:
         self.takes_images = not self.schema_filter and bool(
             getattr(gate.options.model, "takes_images", False)
         )
-        self.inputs = environment.inputs
+        self.inputs, self.thread_errors = environment.inputs, gate.thread_errors
         self.images: list[Image] = []
         self.figures: list[Any] = []
         self.remarks: list[str] = []

@@ -49,7 +49,8 @@ _CUT_OFF = (
     "The process ended during this call, so its outcome is unknown. It has not been run again: "
     "check what took effect."
 )
-_TYPES: dict[str, type] = {"objects": list, "rules": list, "without": list, "place": int}
+_LISTS_OF_TEXT = ("objects", "without", "limits", "projects")
+_TYPES: dict[str, type] = {"rules": list, "place": int} | dict.fromkeys(_LISTS_OF_TEXT, list)
 _TYPES |= dict.fromkeys(("status", "reason", "text", "code"), str)
 # What a line of the wrong shape can raise on its way into a history.
 _MISFITS = (
@@ -270,7 +271,8 @@ def _require_types(fields: dict[str, Any]) -> None:
     if not all(isinstance(value, _TYPES.get(name, object)) for name, value in fields.items()):
         raise TypeError
     rules = [[effect, text] for effect, text in fields.get("rules", ())]
-    listed = (fields.get("objects", ()), *rules, *fields.get("changes", {}).values())
+    listed = [fields.get(name, ()) for name in _LISTS_OF_TEXT]
+    listed += [*rules, *fields.get("changes", {}).values()]
     if not all(type(name) is str for names in listed for name in names):
         raise TypeError
 

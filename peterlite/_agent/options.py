@@ -7,6 +7,7 @@ import copy
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from .. import _optional
@@ -17,7 +18,7 @@ from .._core.model import THINKING_LEVELS, Budget, Model
 from .._models.choose import name_if_chosen, resolve
 from .._permissions.policy import MODES, stricter
 from .._permissions.rules import Rule
-from .._system import settings
+from .._system import places, settings
 from .._system.keys import CONTEXTS
 from .._tools import BUILT_IN_NAMES, Selection
 
@@ -145,13 +146,15 @@ class Options:
 
     def stored(self) -> dict[str, Any]:
         """Return, as JSON, the options that `resumed` puts back in force."""
-        rules = (spec for spec in self.extensions if isinstance(spec, Rule))
+        rules = [one for one in self.extensions if isinstance(one, Rule) and one.action != "allow"]
         kept = {*self.tools.built_in, *self.tools.own}
         restrictions = {
             "sandbox": self.sandbox and self.sandbox.memory_mb,
-            "rules": [[rule.action, rule.text] for rule in rules if rule.action != "allow"],
+            "rules": [[rule.action, rule.text] for rule in rules],
+            "projects": sorted({rule.project or str(places.project_root()) for rule in rules}),
             "budget": lower_limits(vars(self.budget), settings.current()["budget"]),
             "without": [name for name in BUILT_IN_NAMES if name not in kept],
+            "limits": sorted(self.tools.limits),
         }
         return {
             "model": name_if_chosen(self.model),
@@ -168,11 +171,14 @@ class Options:
             self.sandbox = _optional.checked_sandbox(True)
             if self.sandbox and type(stored) is int and stored > 0:
                 self.sandbox.memory_mb = min(self.sandbox.memory_mb, stored)
-        for effect, text in facts.get("rules", ()):
-            rule = Rule("ask" if effect == "ask" else "deny", text, "the stored session")
+        for (effect, text), project in product(
+            facts.get("rules", ()), facts.get("projects") or [""]
+        ):
+            action = "ask" if effect == "ask" else "deny"
+            rule = Rule(action, text, "the stored session", project=project)
             self.extensions += (rule.as_checked(),)
-        if without := facts.get("without"):
-            self.tools = Selection([f"-{name}" for name in without])
+        without = [f"-{name}" for name in facts.get("without", ())]
+        self.tools = Selection(without).within(facts.get("limits", ()))
         if limits := facts.get("budget"):
             self.budget = replace(self.budget, **lower_limits(limits, vars(self.budget)))
         with contextlib.suppress(ValueError):
@@ -193,5 +199,6 @@ class Options:
         """Limit these options to the parent's, so that agent code cannot give itself more."""
         self.mode, self.approve = stricter(self.mode, parent.mode), parent.approve
         self.sandbox = parent.sandbox or self.sandbox
+        self.tools = self.tools.within(parent.tools.limits)
         self.context = min(self.context, parent.context, key=CONTEXTS.index)
         self.extensions = tuple(dict.fromkeys((*parent.extensions, *self.extensions)))

@@ -33,8 +33,9 @@ class Toolbox:
         self.specs, words = options.extensions, selection.words
         # Ours are the oldest specs, so one that is registered under the same name takes over.
         specs = {tool.name: tool for tool in (*BUILT_IN.values(), *extensions.active(Tool))}
-        others = [] if "none" in words else [name for name in specs if name not in BUILT_IN]
-        names = [*selection.built_in, *(name for name in others if f"-{name}" not in words)]
+        limits = selection.limits
+        others = [] if "none" in limits else [name for name in specs if name not in BUILT_IN]
+        names = [*selection.built_in, *(name for name in others if f"-{name}" not in limits)]
         self._added = [name for name in names if specs[name] is not BUILT_IN.get(name)]
         self.tools = {name: specs[name] for name in names} | selection.own
         self.opens_skills = "none" not in words and "-skill" not in words

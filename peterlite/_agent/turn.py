@@ -27,7 +27,7 @@ from .._workspace.undo.reach import words
 from . import prompt as wording
 from .conversation import Conversation
 from .gate import Gate
-from .overlapping_runs import RunVariables
+from .overlapping_runs import RunFiles, RunVariables
 from .specs import Objector
 from .toolbox import Toolbox
 
@@ -74,12 +74,14 @@ class Turn(Gate):
         if conversation.is_private:
             self.checkpoint.note = "New and rebound names are in s.workspace, not in your function."
         self.variables = RunVariables(conversation, is_nested=bool(parent))
+        self._files = RunFiles()
         self.early = conversation.inbox.take(None, stopping=False)
 
     def steps(self) -> Generator[Event, None, None]:
         """Run the turn, and yield its events."""
         if not self.replay_context.steps:
             self.variables.start()
+            self._files.start()
         try:
             for event in run_turn(self, send):
                 yield event
@@ -94,7 +96,8 @@ class Turn(Gate):
             self.reason = "The model ended its turn without an answer."
         if not self.reason and self.record.has_dropped_value and self.record.value is None:
             self.reason = "There is no value: it was dropped when a step failed or was cut off."
-        self.reason = " ".join(filter(None, [self.reason, unmet, self.caveat]))
+        shared_files = self._files.caveat(str(self.environment.project))
+        self.reason = " ".join(filter(None, [self.reason, unmet, self.caveat, shared_files]))
         if self.reason:
             yield Event("notice", self.reason, is_error=True)
         self.record.unverified = self._unverified()
@@ -125,6 +128,8 @@ class Turn(Gate):
         super().close_run(final=final)
         if final or not self.question:
             self.variables.stop(final=final)
+        if final:
+            self._files.stop()
         self.record.checkpoint, self.record.cursor = self.checkpoint, self.replay_context.cursor
         if final and not self.parent and self.replay_context.steps:
             self.conversation.note_variables()
@@ -212,6 +217,8 @@ class Turn(Gate):
             if self.question and self.question.held and self._value_is_new:
                 self.record.value = None  # until the result is applied
             raise
+        if not self.parent:  # what a child writes is its parent's too
+            self._files.announce(self.checkpoint.announced)
         if self._value_is_new and self.options.returns is None:
             self.record.value = self.value
         self.replay_context.results.append(outcome.evidence)

@@ -406,9 +406,34 @@ def _record(value: Any, kind: Any, fields: dict[str, tuple[Any, bool]], where: s
     else:
         fitted = plain(dict(value)) if is_pydantic(kind) else _fields(value, fields, where)
     try:
-        return kind.model_validate(fitted) if is_pydantic(kind) else kind(**fitted)
+        made = kind.model_validate(fitted) if is_pydantic(kind) else kind(**fitted)
     except (ValueError, TypeError, AssertionError) as error:  # the class's own checks
         raise Mismatch(f"{where} is not a valid {kind.__name__}: {error}") from None
+    if is_pydantic(kind):
+        _refuse_misspelt(fitted, made, where)
+    return made
+
+
+def _refuse_misspelt(given: Any, made: Any, where: str) -> None:
+    """Raise Mismatch if pydantic dropped a key that is nearly the name of a field left unset."""
+    import difflib
+
+    pairs: abc.Iterable[tuple[Any, Any]] = ()
+    if is_pydantic_root(type(made)):
+        pairs = [(given, made.root)]
+    elif is_pydantic(type(made)) and isinstance(given, dict):
+        names = dict(zip(record_fields(type(made)) or (), type(made).model_fields, strict=False))
+        unset = [key for key, name in names.items() if name not in made.model_fields_set]
+        for key in given.keys() - names.keys() - made.model_fields_set:
+            if difflib.get_close_matches(str(key).lower(), unset):
+                raise Mismatch(f"{where}: {unknown('field', key, unset)[:-1]}")
+        pairs = [(given[key], getattr(made, name)) for key, name in names.items() if key in given]
+    elif isinstance(given, dict) and isinstance(made, dict):
+        pairs = zip(given.values(), made.values(), strict=False)
+    elif isinstance(given, list) and isinstance(made, list | tuple):
+        pairs = zip(given, made, strict=False)
+    for inner_given, inner_made in pairs:
+        _refuse_misspelt(inner_given, inner_made, where)
 
 
 def _fields(

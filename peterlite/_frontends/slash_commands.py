@@ -437,7 +437,8 @@ def _do_resume(console: Console, id: str) -> None:
         session = store.resume(id, console.session.workspace, **kept)
         theirs = Internals(session).conversation.options
         theirs.mode = "plan" if theirs.mode == "plan" else ours.mode
-        theirs.tools = Selection(theirs.tools.words, earlier=ours.tools)  # less those removed
+        tools = Selection(theirs.tools.words, earlier=ours.tools)  # less those removed
+        theirs.tools = tools.within(theirs.tools.limits)
         lowered = lower_limits(vars(theirs.budget), vars(Options().budget))
         theirs.budget = replace(ours.budget, **lower_limits(lowered, vars(ours.budget)))
         theirs.context = min(ours.context, theirs.context, key=CONTEXTS.index)

@@ -21,15 +21,30 @@ from .._core.concurrency import process_lock
 from . import secrets
 from .audit import add_hook, database, is_watching, report, resolved, unobserved
 
-# For each thread that watched code starts and an error ends: the code that started it, and that.
-thread_errors: contextvars.ContextVar[list[tuple[CodeType, Exception]]]
-thread_errors = contextvars.ContextVar("thread_errors")
+
+class ThreadErrors:
+    """Collects the errors that end the threads and pool jobs of watched code."""
+
+    def __init__(self) -> None:
+        self.of_threads: list[tuple[CodeType, BaseException]] = []  # with the code that started it
+        self.of_jobs: list[tuple[CodeType, BaseException]] = []
+        self.has_read_a_job = False  # code that reads one job's error is taken to expect them
+
+    def take(self) -> list[tuple[CodeType, BaseException]]:
+        """Return the errors that no code has seen, and forget them all."""
+        found = self.of_threads + ([] if self.has_read_a_job else self.of_jobs)
+        self.of_threads, self.of_jobs, self.has_read_a_job = [], [], False
+        return found
+
+
+_RELAYS = (__name__, "concurrent.futures.")  # modules that start one on their caller's behalf
+thread_errors: contextvars.ContextVar[ThreadErrors] = contextvars.ContextVar("thread_errors")
 
 
 def start_thread(start: Any, thread: Any) -> None:
     """Start a thread in a copy of this context, so that it keeps the guard and the run."""
     context, run = contextvars.copy_context(), thread.run
-    starter = sys._getframe(2).f_code  # beyond the wrapper
+    errors, starter = thread_errors.get(ThreadErrors()), _starter()
 
     def run_in_context() -> None:
         vars(thread).pop("run", None)  # another wrapper may have been here first
@@ -37,7 +52,7 @@ def start_thread(start: Any, thread: Any) -> None:
             try:
                 context.run(run)
             except Exception as error:
-                context.get(thread_errors, []).append((starter, error))
+                errors.of_threads.append((starter, error))
                 raise
 
     thread.run = run_in_context
@@ -53,7 +68,36 @@ def submit_job(submit: Any, pool: Any, function: Any, /, *args: Any, **kwargs: A
             return context.run(function, *args, **kwargs)
 
     with unobserved():
-        return submit(pool, job)
+        return follow_job(submit, pool, job)
+
+
+def follow_job(submit: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Submit a pool job, and note if it fails and whether its error is read."""
+    errors, starter = thread_errors.get(ThreadErrors()), _starter()
+    future = submit(*args, **kwargs)
+    read = {"exception": future.exception, "result": future.result}
+
+    def reading(name: str, timeout: float | None = None) -> Any:
+        errors.has_read_a_job |= read["exception"](timeout) is not None
+        return read[name]()
+
+    def when_done(_: object) -> None:
+        if not future.cancelled() and (error := read["exception"]()):
+            errors.of_jobs.append((starter, error))
+        else:
+            del future.exception, future.result  # they would keep a large result in memory
+
+    vars(future).update({name: functools.partial(reading, name) for name in read})
+    future.add_done_callback(when_done)
+    return future
+
+
+def _starter() -> CodeType:
+    """Return the code that is starting a thread or a job."""
+    frame = sys._getframe()
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_RELAYS):
+        frame = frame.f_back
+    return frame.f_code
 
 
 def start_process(start: Any, process: Any, *args: Any, **kwargs: Any) -> None:
@@ -494,6 +538,7 @@ _SQL_METHODS = "execute executemany sql query from_query"
 _OTHERS: dict[str, list[tuple[Any, str]]] = {
     "threading": [(start_thread, "Thread.start")],
     "concurrent.futures.thread": [(submit_job, "ThreadPoolExecutor.submit")],
+    "concurrent.futures.process": [(follow_job, "ProcessPoolExecutor.submit")],
     "subprocess": [(start_process, "Popen.__init__")],
     "multiprocessing.process": [(start_worker, "BaseProcess.start")],
     "os": [(run_command, "system")],

@@ -46,6 +46,7 @@ _HEADING = re.compile(r"""[\s│|\ufeff]*["']?([\w .:#()/%-]{0,60}?)["']?[\s│|
 # What a ticket or a log says of a password, which it seldom gives.
 _TROUBLE = re.compile(r"(?i)\b(?:forgot(?:ten)?|reset|invalid|wrong|expired|lost|change) password")
 _PLAIN_TEXT = re.compile(r"[A-Za-z][a-z]*|[A-Z]{1,6}|.* .*")
+_STRING_START = re.compile(r"""(?:[\[(]|[,:=] )b?\\{0,3}["'](?=[^"']{1,500}\Z)""")
 _COLUMN_TYPE = re.compile(r"str|varchar|i64|int32|int64")
 _ONLY_CELL = re.compile(r"(\S+)(?: {2,}\d+)?\r*(?:\n|\Z)")  # or a value and its count
 _SERIES_END = re.compile(r"\nName: ([\w -]{1,60}), (?:Length: \d+, )?dtype: ")
@@ -67,6 +68,8 @@ def _in_tables(text: str, lower: str) -> Iterator[SecretSpan]:
     position = 0
     while stem := _STEM.search(lower, position):
         start, end = text.rfind("\n", 0, stem.start()) + 1, _line_end(text, stem.end())
+        if text.endswith("\r", start, end) and (opened := _STRING_START.search(text, start, end)):
+            start = opened.end()  # of a table inside a string
         header = text[start:end].rstrip("\r")
         position = end
         delimiter = next((one for one in _DELIMITERS if one in header), None)
@@ -434,7 +437,8 @@ def _values(text: str, lines: str, position: int, label: _Label) -> list[tuple[i
     if items := list(_items(text, position)):
         return items
     if block := _BLOCK.match(lines, position):
-        return [(block.start(2), _end_within_string(text, position, block.end(2)))]
+        end = block.start(2) + len(block[2].rstrip("\r"))
+        return [(block.start(2), _end_within_string(text, position, end))]
     if (label.starts_line or label.quote) and (below := _BELOW.match(lines, position)):
         return [below.span(1)]
     pattern = _bare_pattern(label)

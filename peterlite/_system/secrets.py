@@ -43,6 +43,7 @@ _MOST_NOTICED = 5000
 _AROUND = 16  # characters
 _LONG_ENOUGH = r"(?s)\d{6,}|(?!\d+$).{5,}"  # a shorter number or word is too likely to be data
 _ADDRESS = re.compile(r"https?://\S+|[\w.+-]+@[\w-]+(?:\.[a-z]{2,})+")
+_ESCAPED_SPACE = re.compile(r"\\{1,4}(?:r\\{1,4}n|n|t)")  # in a string, or one inside others
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 # The fields of a stored record that hold what a user or a program said, not what a model wrote.
 _OBSERVED = (
@@ -314,7 +315,7 @@ def _undeclared(text: str, only: Callable[[str], bool]) -> list[secret_shapes.Se
     """Return every secret that shows by its shape or place, in no order. They may overlap."""
     # The copies keep every position. Marks become placeholders, and a repr's line ends real ones.
     text = MARK.sub(lambda mark: "*" * len(mark[0]), text)
-    lines = text.replace("\\r\\n", "\r\r\r\n").replace("\\n", "\r\n").replace("\\t", " \t")
+    lines = _ESCAPED_SPACE.sub(_unescaped, text)
     lower = lines.encode("ascii", "replace").lower().decode()
     found = secret_shapes.find(text, lines)
     if re.search(secret_shapes.STEM, lower):
@@ -323,6 +324,12 @@ def _undeclared(text: str, only: Callable[[str], bool]) -> list[secret_shapes.Se
         placed = secret_places.find(text, lines, lower)
         found += (one for one in placed if only(text[one.start : one.end]))
     return found
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    """Return a real tab or line end of the same length as an escaped one."""
+    width = len(escape[0])
+    return "\t".rjust(width) if escape[0].endswith("t") else "\n".rjust(width, "\r")
 
 
 def redact_known(text: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ class Selection:
         is_list = isinstance(items, Iterable) and not isinstance(items, dict)
         expect("tools", given, is_list, "a list of functions, Tools, MCP servers and names")
         self.words: list[str] = []
+        # The `limits` of an enclosing run or a stored session, which no cassette is matched on.
+        self.inherited: frozenset[str] = earlier.inherited if earlier else frozenset()
         self.own: dict[str, Tool] = {}
         self.sources: dict[str, ToolSource] = {}
         for item in items:
@@ -60,16 +63,26 @@ class Selection:
             if (name in base or name in words) and f"-{name}" not in words and name not in self.own
         ]
 
+    @property
+    def limits(self) -> frozenset[str]:
+        """The words that leave out a server or a registered tool: presets, and `-name`."""
+        words = (word for word in self.words if word.lstrip("-") not in (*BUILT_IN_NAMES, "skill"))
+        return self.inherited.union(words)
+
+    def within(self, limits: Iterable[str]) -> Selection:
+        """Return a copy that also leaves out what these `limits` do, unless it was given here."""
+        selection = copy.copy(self)
+        selection.inherited = self.inherited.union(limits)
+        return selection
+
     def offered(self, extensions: Iterable[ToolSource] = ()) -> list[ToolSource]:
         """List the tool sources: configured servers, then `extensions`, then those given here.
 
         A preset leaves the configured ones out. With no Python to call them from, tools are direct.
         """
-        has_python = "python" in self.built_in
-        unasked = (
-            _optional.mcp_servers() if has_python and PRESETS.keys().isdisjoint(self.words) else []
-        )
-        found = {s.name: s for s in (*unasked, *extensions) if f"-{s.name}" not in self.words}
+        has_python, limits = "python" in self.built_in, self.limits
+        unasked = _optional.mcp_servers() if has_python and limits.isdisjoint(PRESETS) else []
+        found = {s.name: s for s in (*unasked, *extensions) if f"-{s.name}" not in limits}
         sources = list((found | self.sources).values())
         return sources if has_python else [_optional.mcp_as_tools(source) for source in sources]
 

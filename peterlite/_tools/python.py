@@ -112,6 +112,7 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
             timeout=limit,
             cancel=meter.cancel,
             show=shown,
+            thread_errors=context.thread_errors,
         )
     done.notes += about_figures
     error, done.error = done.error, None  # its traceback holds on to the user's objects

@@ -191,14 +191,14 @@ def execute(
     timeout: float,
     cancel: Cancel,
     show: Callable[[Any], str],
+    thread_errors: patches.ThreadErrors,
 ) -> Execution:
     """Run code in the workspace. Whatever it or its threads raise comes back as `error`."""
     execution = Execution()
     before = None
     began = time.monotonic()
     host = os.getpid()
-    in_threads: list[tuple[CodeType, Exception]] = []
-    with capturing() as capture, Scope(patches.thread_errors, in_threads):
+    with capturing() as capture, Scope(patches.thread_errors, thread_errors):
         streams = sys.stdin, sys.stdout, sys.stderr
         try:
             filename = _register(code)
@@ -229,7 +229,7 @@ def execute(
             execution.changes = before.close(finished=execution.error is None)
         execution.ran = _before_failure(code, execution.error) if execution.error else code
         execution.can_resume = bool(execution.error and _failed_at_once(code, execution.error))
-    failures = [error for starter, error in in_threads if is_agent_code(starter)]
+    failures = [error for starter, error in thread_errors.take() if is_agent_code(starter)]
     if failures and execution.error is None:
         execution.error = failures[0]
         execution.notes.append("[A thread ended with this error. The rest of the code has run.]")

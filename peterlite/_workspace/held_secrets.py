@@ -45,8 +45,8 @@ _FOLDERS = 10_000  # below the one that a program searches
 _NOT_DATA = (".git", ".venv", "node_modules", "site-packages")
 _TITLE_LINES = 10  # at the top of a delimited file, among which its header is looked for
 _START = 4  # characters, by which the cells of a long column are sifted
-# A password of letters alone, as in postgres://postgres:postgres@, is hidden only in its address.
-_LOGIN = re.compile(r"[\w+:]{1,40}://[^\s/:@]*:(?![A-Za-z]+@)([^\s/]{1,200})@")
+_LOGIN = re.compile(r"[\w+:]{1,40}://[^\s/:@]*:([^\s/]{1,200})@")
+_TAKES_APART = re.compile(r"""\.values\(\)|(?:split|partition)\(["'][:@]""")  # a dict, or a login
 _LABEL = re.compile(r"[A-Za-z]{0,15}|[A-Za-z]*_[A-Za-z_]*|\[\w+\]")  # such as a column's name
 _ERROR = re.compile(r"(?:Caused by )?[\w.]*(?:Error|Exception)\b")
 _LEAVES = (str, bytes, int, float, type(None), date, timedelta)
@@ -253,7 +253,7 @@ def _notice_columns(columns: list[_SecretColumn], text: str, code: str = "") -> 
 def _lines_about(name: str, text: str, code: str) -> str:
     """Return the lines in which a plain word is likely to be the secret of this name."""
     is_printed = re.search(rf"""\bprint\b.*(?:[\[(]["']|[.,({{ ]){re.escape(name)}\b""", code)
-    if is_printed or ".values()" in code:
+    if is_printed or _TAKES_APART.search(code):
         return text
     is_used = re.search(rf"\b{re.escape(name)}\b", code)  # so an error may quote it
     lines = text.splitlines()
@@ -267,8 +267,15 @@ def _secrets_in(variables: Mapping[str, Any]) -> Iterator[_SecretColumn]:
             for name, value in _members(holder):
                 if isinstance(name, str) and name_kind(name):
                     yield from _columns_in_value(name, value)
-                if isinstance(value, str) and (login := _LOGIN.match(value)):
-                    yield _SecretColumn("password", [login[1]])
+                if isinstance(value, str):
+                    yield from _password_in(value)
+
+
+def _password_in(address: str) -> Iterator[_SecretColumn]:
+    """Find a URL's password. One as in postgres://postgres:postgres@ is hidden only in place."""
+    login = _LOGIN.match(address)
+    if login and not (login[1].isalpha() and address.count(login[1]) > 1):
+        yield _SecretColumn("password", [login[1]], is_single=login[1].isalpha())
 
 
 def _columns_in_value(name: str, value: Any) -> list[_SecretColumn]:
@@ -342,8 +349,8 @@ def _fields_in(obj: Any) -> Iterator[_SecretColumn]:
             continue
         if is_secret(name, value, in_column=True):
             yield _SecretColumn(name, [value], is_single=always_holds_secret(name))
-        elif login := _LOGIN.match(value):
-            yield _SecretColumn("password", [login[1]])
+        else:
+            yield from _password_in(value)
 
 
 def _settings_in(obj: Any) -> Iterator[_SecretColumn]:

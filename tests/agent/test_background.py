@@ -458,3 +458,17 @@ def test_what_the_user_assigns_during_a_step_that_only_reads_it_is_the_users(mod
         s.wait()
     s.undo()
     assert workspace["part"] == [2]
+
+
+def test_a_run_is_told_when_another_overwrites_its_file_meanwhile():
+    def writing(name):
+        steps = [py(f"open({name!r}, 'w').write('x')"), "Done."]
+        return peter("Go.", model=FakeModel(steps), mode="auto", workspace={}, run=False)
+
+    first, second, apart, later = map(writing, ["out.csv", "out.csv", "other.csv", "out.csv"])
+    for s in (first, second, apart):
+        s.step()
+    with pytest.warns(PeterWarning, match="Another run wrote out.csv"):
+        for s in (first, second, apart, later):
+            s.wait()
+    assert ["wrote out.csv" in str(s.reason) for s in (first, second, apart, later)] == [1, 0, 0, 0]

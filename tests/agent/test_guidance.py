@@ -146,6 +146,42 @@ peter.result(sum(shares))"""
     assert s.value == -1 and "ZeroDivisionError" in results(s)[0] and "dropped" in results(s)[0]
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_result_is_not_accepted_after_joining_an_earlier_steps_failed_thread():
+    start = """
+import threading
+go, shares = threading.Event(), []
+thread = threading.Thread(target=lambda: go.wait() and shares.append(1 / 0))
+thread.start()"""
+    join = "go.set(); thread.join(); peter.result(len(shares))"
+    model = FakeModel([py(start), py(join), py("peter.result(-1)"), "Done."])
+    s = peter("Go.", model=model, returns=int, mode="auto")
+    assert s.value == -1 and "ZeroDivisionError" in results(s)[1]
+
+
+@pytest.mark.parametrize(
+    ("jobs", "fails"),
+    [
+        ("pool.map(share, [1, 0, 2])", True),
+        ("wait([pool.submit(share, n) for n in (1, 0, 2)])", True),
+        ("pool.submit(share, 1).result(); pool.submit(share, 0)", True),
+        ("pool.submit(share, 1).result()", False),
+        ("[pool.submit(share, n).exception() for n in (1, 0, 2)]", False),
+        ("pool.submit(share, 0).add_done_callback(lambda job: job.exception())", False),
+        ("try: list(pool.map(share, [0, 0]))\n    except ZeroDivisionError: pass", False),
+    ],
+)
+def test_a_pool_job_fails_its_step_unless_the_code_reads_its_error(jobs, fails):
+    code = f"""
+from concurrent.futures import ThreadPoolExecutor, wait
+shares = []
+def share(n): shares.append(1 / n)
+with ThreadPoolExecutor(2) as pool:
+    {jobs}"""
+    s = peter("Go.", model=FakeModel([py(code), "Done."]), mode="auto")
+    assert ("ZeroDivisionError" in results(s)[0] and s.messages[2].is_error) == fails
+
+
 def test_the_system_prompt_and_tools_are_small():
     request = peter.preview("Go.", model=FakeModel([]))
     assert request.tokens["system"] + request.tokens["tools"] < 785  # `ask` adds 65

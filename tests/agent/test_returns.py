@@ -174,3 +174,23 @@ def test_a_result_that_a_later_step_leaves_half_changed_is_dropped():
     steps = [py("r = []; peter.result(r)"), py("for x in (1, 2, 0, 4): r.append(8 // x)")]
     with pytest.warns(PeterWarning, match="There is no value"):
         assert peter("Go.", model=FakeModel([*steps, "Done."])).value is None
+
+
+class Line(pydantic.BaseModel):
+    price: float
+    discount: float = 0
+
+
+class Bill(pydantic.BaseModel):
+    lines: list[Line]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "around"), [(Line, "{}"), (Bill, "{{'lines': [{}]}}"), (list[Line], "[{}]")]
+)
+def test_a_misspelt_optional_field_of_a_pydantic_model_is_not_dropped(wanted, around):
+    lines = ["{'price': 9, 'discont': 2}", "{'price': 9, 'discount': 2, 'shop': 'north'}"]
+    wrong, right = (py(f"peter.result({around.format(line)})") for line in lines)
+    s = peter("Go.", model=FakeModel([wrong, "Done.", right, "Done."]), returns=wanted)
+    assert "discount=2" in repr(s.value)
+    assert "Did you mean 'discount'?" in s.messages[4].text

@@ -27,6 +27,7 @@ from peterlite import (
     peter,
     resume,
     sessions,
+    tailor,
 )
 from peterlite._agent import session as session_module
 
@@ -353,3 +354,14 @@ def test_an_earlier_outputs_id_never_comes_to_mean_another(copy):
     model = FakeModel([*steps, "Done."])
     s = copy(act("print('a' * 20000)")).ask("More.", model=model)
     assert s.value == "b" and "No output has the id 1" in model.requests[-1].messages[-1].text
+
+
+def test_a_loaded_sessions_path_rule_holds_from_another_folder(tmp_path_factory, monkeypatch):
+    raw = Path("data/raw").resolve()
+    raw.mkdir(parents=True)
+    careful = tailor(rules={"never": [{"rule": "write(data/raw/**)"}]})
+    text = careful("Go.", model=FakeModel(["Done."])).dumps()
+    monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
+    model = FakeModel([py(f"open({str(raw / 'a.csv')!r}, 'w')"), "Done."])
+    s = Session.loads(text, model=model, mode="yolo").ask("Write.")
+    assert s.changes.denied and not (raw / "a.csv").exists()

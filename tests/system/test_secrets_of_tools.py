@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support import py, unreachable
+from support import py, results, unreachable
 from support.mcp_server import command
 
 from peterlite import FakeModel, McpServer, PeterWarning, cassette, peter
@@ -43,3 +43,37 @@ def test_a_plain_password_is_hidden_in_the_error_of_code_that_used_it():
     model = FakeModel([py("connect(password)"), "Done."])
     peter("Look.", model=model, workspace={"connect": connect, "password": "sunshine"}, mode="yolo")
     assert "failed with [secret:password] on db1" in model.requests[1].messages[-1].text
+
+
+def shown_by(code, **workspace):
+    return results(peter("Go.", model=FakeModel([py(code), "Done."]), workspace=workspace))[0]
+
+
+@pytest.mark.parametrize(
+    ("code", "word"),
+    [
+        ("print(url.split(':')[2].split('@')[0])", "sunflower"),
+        ("print(url.partition('@')[0].split(':'))", "marigold"),
+        ("import urllib.parse as p; u = p.urlparse(url); print(u.username, u.password)", "tulips"),
+    ],
+)
+def test_a_plain_password_that_is_split_out_of_a_url_is_hidden(code, word):
+    shown = shown_by(code, url=f"postgresql://app:{word}@db/x")
+    assert word not in shown and "[secret:password]" in shown
+
+
+def test_a_plain_password_of_a_url_stays_whole_as_data():
+    code = "print(len(url) > 0, 'the orchard is large')"
+    assert "the orchard is large" in shown_by(code, url="postgresql://app:orchard@db/x")
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3])
+@pytest.mark.parametrize(
+    "text", ["db:\n  password: |\n    {}\n  host: x\n", "user,password\nann,{}\n"]
+)
+def test_a_file_inside_nested_json_loses_only_its_secret(text, depth):
+    secret = f"Zx81kq{len(text)}Pw{depth}"
+    nested = text.format(secret)
+    for _ in range(depth):
+        nested = json.dumps({"body": nested})
+    assert shown_by("print(nested)", nested=nested) == nested.replace(secret, "[secret:password]")

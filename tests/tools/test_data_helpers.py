@@ -310,11 +310,37 @@ def test_sqlite_does_not_take_an_unknown_column_for_a_text(query):
     assert peter.sql('select "unit price" p from t where shop = "north"', t=rows) == [{"p": 2}]
 
 
-def test_numbers_that_would_be_compared_as_text_are_pointed_out():
-    rows = [{"amount": "90"}, {"amount": "250"}]
+@pytest.mark.parametrize("test", ["> 100", "= 90", "between 1 and 100", "in (90, 91)", "!= 90"])
+def test_text_is_not_compared_with_a_number(test):
+    rows = [{"amount": "90"}, {"amount": "25"}]
+    with pytest.raises(UsageError, match="amount holds text"):
+        peter.sql(f"select * from t where amount {test}", t=rows)
+    assert peter.sql("select * from t where cast(amount as real) < 30", t=rows) == rows[1:]
+    assert peter.sql("select * from t where amount = '90'", t=rows) == rows[:1]
+
+
+def test_numbers_that_would_be_ordered_as_text_are_pointed_out():
     with pytest.warns(PeterWarning, match="amount holds text"):
-        peter.sql("select * from t where amount > 100", t=rows)
-    assert peter.sql("select * from t where cast(amount as real) > 100", t=rows) == rows[1:]
+        peter.sql("select max(amount) from t", t=[{"amount": "90"}, {"amount": "250"}])
+
+
+@pytest.mark.parametrize("zone", ["+05:30", "-03:00", "+00:00", "dateutil/Australia/Adelaide"])
+def test_duckdb_reads_times_in_a_zone_that_has_no_name(zone):
+    pd = pytest.importorskip("pandas")
+    times = pd.Series(pd.date_range("2024-01-31 18:45", periods=3, freq="91D", tz="UTC"))
+    local = times.dt.tz_convert(zone)
+    frame = pd.DataFrame({"t": local, "other": times.dt.tz_convert("Europe/Oslo")})
+    found = peter.sql("select day(t) d, hour(t) h, minute(t) m, t from f", f=frame)
+    assert found[["d", "h", "m"]].to_numpy().tolist() == [[t.day, t.hour, t.minute] for t in local]
+    assert list(found.t) == list(local)
+
+
+def test_duckdb_refuses_an_offset_that_no_zone_has():
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame({"at": [pd.Timestamp("2024-01-31 23:50+00:17")], "n": 1})
+    with pytest.raises(UsageError, match="the time zone of at"):
+        peter.sql('select day("at") from f', f=frame)
+    assert peter.sql("select sum(n) s from f", f=frame).s[0] == 1
 
 
 def test_duckdb_keeps_a_frames_time_zone_and_rare_fractions():

@@ -12,6 +12,7 @@ from peterlite import (
     McpServer,
     PeterWarning,
     RefusedError,
+    Session,
     UsageError,
     cassette,
     complete,
@@ -238,3 +239,12 @@ def test_a_picture_goes_to_the_model(lab, monkeypatch):
     session, _ = run(py(f"peter.mcp.lab.raw(content=[{block}])"), tools=[lab])
     (result,) = [message for message in session.messages if message.role == "tool"]
     assert "[image image/png]" in result.text and result.images[0].data == b"PNG"
+
+
+@pytest.mark.parametrize(("tools", "is_offered"), [("-lab", 0), ("minimal", 0), ("-edit", 1)])
+def test_a_server_that_was_left_out_stays_out_of_sub_agents_and_loaded_sessions(tools, is_offered):
+    configure(lab=command())
+    model = FakeModel([py("peter('Help.')"), "Helped.", "Done.", "Again."])
+    s = peter("Go.", model=model, mode="auto", workspace={}, tools=tools)
+    Session.loads(s.dumps(), model=model).ask("More.")
+    assert ["get_sum" in told(request) for request in model.requests] == [is_offered] * 4

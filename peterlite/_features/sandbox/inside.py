@@ -25,6 +25,7 @@ from ..._core.messages import Image
 from ..._core.model import Budget, Meter
 from ..._core.risk import Risk
 from ..._core.tools import Tool
+from ..._system.patches import ThreadErrors
 from ..._tools import gated, python
 from ..._tools.helpers import Helpers
 from ..._workspace.changes import TableDiff
@@ -193,6 +194,7 @@ class _SandboxWorker:
         self.results.clear()
         if order["is_first"]:
             self.figures.clear()
+            self.thread_errors = ThreadErrors()
         known = len(self.figures)
         drawing = self._streams.drawing(code) if self._streams else contextlib.nullcontext()
         turn = self._turns[order["turn"]]

@@ -32,6 +32,10 @@ Rows = list[dict[str, Any]]
 _SEALED = {"enable_external_access": False, "autoinstall_known_extensions": False}
 # With more threads, the order of rows would vary from run to run, and a replay would drift.
 _SET_UP = "SET threads = 1; SET python_enable_replacements = false; SET lock_configuration = true"
+_ZONES_AT_OFFSET = (
+    "SELECT name FROM pg_timezone_names() WHERE utc_offset = ? AND name LIKE '%/%' "
+    "ORDER BY name NOT LIKE 'Etc/%', name"
+)
 _SAMPLED_ROWS = 100
 # A word in double quotes that can only be meant as a column's name.
 _QUOTED_COLUMN = (
@@ -187,18 +191,48 @@ def _on_tables(query: str, params: Any, tables: dict[str, Any]) -> Any:
 def _read_exactly(database: Any, tables: list[Any], query: str) -> None:
     """Have DuckDB infer the type of Python numbers from all the rows, and keep a time's zone."""
     columns = [column for table in tables for column in columns_of(table)]
-    objects = (one for one in columns if str(one.dtype) == "object" and len(one))
-    named = (one for one in objects if str(one.name).lower() in query.lower() or " *" in query)
-    if any(isinstance(column.iloc[0], numbers.Number) for column in named):
+    named = [one for one in columns if _may_use(query, str(one.name))]
+    objects = (one for one in named if str(one.dtype) == "object" and len(one))
+    if any(isinstance(column.iloc[0], numbers.Number) for column in objects):
         database.execute(f"SET pandas_analyze_sample = {max(map(len, tables))}")
-    zones = [getattr(one.dtype, "tz", getattr(one.dtype, "time_zone", None)) for one in columns]
-    if len(names := {str(zone) for zone in zones if zone}) == 1:
-        from zoneinfo import ZoneInfo
+    if zones := {_zone_name(database, column) for column in named} - {""}:
+        database.execute("SET TimeZone = ?", [zones.pop() if len(zones) == 1 else "UTC"])
 
-        name = names.pop()
-        with contextlib.suppress(Exception):  # DuckDB would misread other names and offsets
-            is_whole_hours = re.fullmatch(r"UTC[+-]\d\d:00", name)
-            database.execute("SET TimeZone = ?", [name if is_whole_hours else ZoneInfo(name).key])
+
+def _may_use(query: str, column: str) -> bool:
+    """Tell whether a query names a column, or may take every column."""
+    every = r"[\s.,]\*(?! *[\d(])|\bcolumns\(|^\s*(?:from|summarize|(?:un)?pivot|table)\b"
+    return bool(re.search(rf"(?i)(?<!\w){re.escape(column)}(?!\w)|{every}", query))
+
+
+def _zone_name(database: Any, column: Any) -> str:
+    """Name a time zone in which a column's times read as they do now, or return "" if it has none.
+
+    DuckDB takes only names, and would misread an offset such as "UTC+05:30".
+    """
+    zone = getattr(column.dtype, "tz", None)
+    if zone is None:
+        return getattr(column.dtype, "time_zone", None) or ""  # polars has only named ones
+    local = column.dt.tz_localize(None)
+    for name in _zones_like(database, zone):
+        with contextlib.suppress(LookupError, ValueError):  # Python does not know it
+            if column.dt.tz_convert(name).dt.tz_localize(None).equals(local):
+                return name
+    raise UsageError(
+        f"SQL cannot work in {zone}, the time zone of {column.name}. Give it a named one with "
+        ".dt.tz_convert(...), or keep its local times with .dt.tz_localize(None)."
+    )
+
+
+def _zones_like(database: Any, zone: datetime.tzinfo) -> Iterator[str]:
+    """Yield a zone's own name, then those of the zones that have its offset today."""
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):  # zoneinfo's, or pytz's
+        yield name
+    offset = datetime.datetime.now(zone).utcoffset()
+    if not offset:
+        yield "UTC"
+    found = database.execute(_ZONES_AT_OFFSET, [offset]).fetchall()
+    yield from (name for (name,) in found)
 
 
 def _in_sqlite(query: str, params: Any, tables: dict[str, Any]) -> tuple[list[str], list[Any]]:
@@ -229,7 +263,7 @@ def _in_sqlite(query: str, params: Any, tables: dict[str, Any]) -> tuple[list[st
 
 
 def _load(database: Any, name: str, table: Any, query: str) -> None:
-    """Copy a table into SQLite, and point out numbers that `query` would compare as text."""
+    """Copy a table into SQLite, and check how `query` uses numbers that are text."""
     columns, rows = _cells(name, table)
     rows = iter(rows)
     first = list(islice(rows, _SAMPLED_ROWS))
@@ -238,8 +272,8 @@ def _load(database: Any, name: str, table: Any, query: str) -> None:
         cells = [row[place] for row in first]
         is_moment = compares and any(isinstance(cell, datetime.date) for cell in cells)
         declared.append(quoted(column) + (" COLLATE moment" if is_moment else ""))
-        if _sort_unlike_numbers(cells) and _is_compared(column, query):
-            gated.note(f"{column} holds text, and is compared as text. Cast it to a number.")
+        if _are_numbers_as_text(cells):
+            _check_use_as_text(column, query, cells)
     database.execute(f"CREATE TABLE {quoted(name)} ({', '.join(declared)})")
     database.executemany(
         f"INSERT INTO {quoted(name)} VALUES ({', '.join('?' * len(columns))})",
@@ -247,19 +281,24 @@ def _load(database: Any, name: str, table: Any, query: str) -> None:
     )
 
 
-def _sort_unlike_numbers(cells: list[Any]) -> bool:
-    """Tell whether these are numbers written as text, and of several lengths."""
+def _are_numbers_as_text(cells: list[Any]) -> bool:
     texts = [cell for cell in cells if isinstance(cell, str) and cell]
-    return len(set(map(len, texts))) > 1 and all(re.fullmatch(r"-?[\d.]+", one) for one in texts)
+    return bool(texts) and all(re.fullmatch(r"-?[\d.]+", text) for text in texts)
 
 
-def _is_compared(column: str, query: str) -> bool:
+def _check_use_as_text(column: str, query: str, cells: list[Any]) -> None:
+    """Refuse to compare such a column with a number, as DuckDB does, and point out its order."""
     name = f'"?{re.escape(column)}\\b"?'
-    ordered = (
-        rf"\b(?:max\(|min\(|order by ){name}(?! *[+*])|(?<!\w){name} *(?:[<>=]+|between) *-?\d"
-    )
+    # To SQLite, any text is greater than any number.
+    if re.search(rf"(?i)(?<!\w){name} *(?:[<>=!]+|between|in *\() *-?\d", query):
+        raise UsageError(
+            f"{column} holds text, which cannot be compared with a number. "
+            f"Write cast({quoted(column)} as real), or put the number in single quotes."
+        )
+    is_ordered = re.search(rf"(?i)\b(?:max\(|min\(|order by ){name}(?! *[+*])", query)
     is_cast = re.search(rf"(?i)cast\({name}", query)
-    return not is_cast and bool(re.search(ordered, query, re.IGNORECASE))
+    if is_ordered and not is_cast and len({len(str(cell)) for cell in cells if cell}) > 1:
+        gated.note(f"{column} holds text, and is ordered as text. Cast it to a number.")
 
 
 def _compare_moments(first: str, second: str) -> int:
