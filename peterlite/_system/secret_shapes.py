@@ -222,39 +222,52 @@ _LOGIN = re.compile(
 _SCHEME = re.compile(r"(?:Bearer|bearer|Basic|Token) ([^\s\"'\\,)}`]{3,})")
 # A command's argument, which in quotes may hold spaces.
 _ARGUMENT = r"""["']?((?<=["'])\w[^"'\n]{0,200}(?=["'])|[^\s"']+)"""
-# Logins in .netrc, in commands, in SQL, and in the addresses of Oracle.
-_OTHER_LOGINS = [
-    re.compile(pattern)
-    for pattern in (
-        r"login \S{1,100}\s{1,20}password ([^\s\"']+)",
-        r"curl (?:[^\n]|\\\r*\n){0,200}?(?:-u|--user) [\"']?[^\s:]{1,100}:([^\s\"']+)",
-        r"mysql(?:dump|admin)? (?:[^\n|;&]{0,200}? )?-p" + _ARGUMENT,
-        r"sshpass -p ?" + _ARGUMENT,
-        r"(?:(?:docker login|mongosh) (?:[^\n|;&]{0,200}? )?-p|redis-cli (?:[^\n|;&]{0,200}? )?-a) "
-        + _ARGUMENT,
-        r"(?:sqlcmd|bcp) [^\n|;&]{0,200}?-P ?" + _ARGUMENT,
-        r"""(?:Basic|Digest|Ntlm)Auth\([^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']""",
-        r"""\.login\((?!(?:self\.)?request,|"Login")[^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']""",
-        r"""(?:[Oo]racle(?:db)?\.connect\(["']|sqlplus )\w{1,100}/([^\s@"']{1,200})@""",
-        # These drivers take the password by position, after the user or after the host and user.
+_SECOND_ARGUMENT = r"""[^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']"""  # of a call, if it is a string
+# Logins in .netrc, in commands, in SQL, and in the addresses of Oracle. Each is compiled and
+# searched for only in a text that has one of its cues, in any letter case.
+_OTHER_LOGINS = {
+    ("login ",): r"login \S{1,100}\s{1,20}password ([^\s\"']+)",
+    ("curl ",): r"curl (?:[^\n]|\\\r*\n){0,200}?(?:-u|--user) [\"']?[^\s:]{1,100}:([^\s\"']+)",
+    ("mysql",): r"mysql(?:dump|admin)? (?:[^\n|;&]{0,200}? )?-p" + _ARGUMENT,
+    ("sshpass",): r"sshpass -p ?" + _ARGUMENT,
+    ("docker", "mongosh"): r"(?:docker login|mongosh) (?:[^\n|;&]{0,200}? )?-p " + _ARGUMENT,
+    ("redis-cli",): r"redis-cli (?:[^\n|;&]{0,200}? )?-a " + _ARGUMENT,
+    ("sqlcmd", "bcp"): r"(?:sqlcmd|bcp) [^\n|;&]{0,200}?-P ?" + _ARGUMENT,
+    ("auth(",): r"(?:Basic|Digest|Ntlm)Auth\(" + _SECOND_ARGUMENT,
+    (".login(",): r'\.login\((?!(?:self\.)?request,|"Login")' + _SECOND_ARGUMENT,
+    ("oracle", "sqlplus"): (
+        r"""(?:[Oo]racle(?:db)?\.connect\(["']|sqlplus )\w{1,100}/([^\s@"']{1,200})@"""
+    ),
+    # These drivers take the password by position, after the user or after the host and user.
+    (".connect(", "ftp"): (
         r"(?:[Oo]racle(?:db)?\.connect\("
         r"|(?:(?:m[sy]sql|MySQLdb)\.connect|FTP(?:_TLS|Host)?)\([^,()\n]{1,100},)"
-        r"""[^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']""",
-        r"""azure\.account\.key[\w.-]{0,200}["'\s,=:]{1,20}([A-Za-z\d+/]{40,200}={0,2})""",
-        r"(?:IDENTIFIED BY|identified by|PASSWORD|with password) '([^'\n]{1,200})'",
-        r"""auth ?= ?\(["'][^"'\n]{1,100}["'], ?["']([^"'\n]{1,200})["']\)""",
-        r"""ConvertTo-SecureString (?:-String )?["']([^"'$\n][^"'\n]{0,200})["']""",
-        r"""aws configure set aws_(?:secret_access_key|session_token) ["']?([\w/+=]{20,2000})""",
-        r"""(?:api|set)_key\(["']([\da-f]{32,64})["']""",
-        r":([^\s:/\"']{1,200})@(?:tcp[46]?|unix)\(",  # Go's, for MySQL
-        # A line of .pgpass: host:port:database:user:password
+        + _SECOND_ARGUMENT
+    ),
+    ("azure.",): (
+        r"""azure\.account\.key[\w.-]{0,200}["'\s,=:]{1,20}([A-Za-z\d+/]{40,200}={0,2})"""
+    ),
+    ("identified by", "password '"): (
+        r"(?:IDENTIFIED BY|identified by|PASSWORD|with password) '([^'\n]{1,200})'"
+    ),
+    ("auth",): r"""auth ?= ?\(["'][^"'\n]{1,100}["'], ?["']([^"'\n]{1,200})["']\)""",
+    ("securestring",): (
+        r"""ConvertTo-SecureString (?:-String )?["']([^"'$\n][^"'\n]{0,200})["']"""
+    ),
+    ("aws configure",): (
+        r"""aws configure set aws_(?:secret_access_key|session_token) ["']?([\w/+=]{20,2000})"""
+    ),
+    ("_key(",): r"""(?:api|set)_key\(["']([\da-f]{32,64})["']""",
+    ("@tcp", "@unix"): r":([^\s:/\"']{1,200})@(?:tcp[46]?|unix)\(",  # Go's, for MySQL
+    # A line of .pgpass: host:port:database:user:password
+    (":54", ":64", ":*:"): (
         r":(?:[56]4\d\d|\*):(?:\*|[A-Za-z_][\w-]{0,63}):"
-        r"[A-Za-z_*][\w@.-]{0,63}:([^\s:\"'\\]+)(?![^\s\"'\\])",
-        r"[?&](?:appid|APPID|app_id)=([\da-f]{32})\b",  # the key of several weather services
-        r":(?<=\d{8}:)(AA[\w-]{33})(?![\w-])",  # a Telegram bot's token
-        r"jdbc:oracle:\w{1,10}:\w{1,100}/([^\s@]{1,200})@",
-    )
-]
+        r"[A-Za-z_*][\w@.-]{0,63}:([^\s:\"'\\]+)(?![^\s\"'\\])"
+    ),
+    ("id=",): r"[?&](?:appid|APPID|app_id)=([\da-f]{32})\b",  # the key of several weather services
+    (":aa",): r":(?<=\d{8}:)(AA[\w-]{33})(?![\w-])",  # a Telegram bot's token
+    ("jdbc:",): r"jdbc:oracle:\w{1,10}:\w{1,100}/([^\s@]{1,200})@",
+}
 
 
 def find(text: str, lines: str) -> list[SecretSpan]:
@@ -328,8 +341,9 @@ def _logins(text: str) -> Iterator[SecretSpan]:
         is_named = "authorization" in text[max(header.start() - 20, 0) : header.start()].lower()
         if (is_named and header[1][0] not in "{$<*") or is_random(header[1]):
             yield SecretSpan(*header.span(1), "token", is_single=True)
-    for pattern in _OTHER_LOGINS:
-        for login in pattern.finditer(text):
+    lower = text.lower()
+    for pattern in {_OTHER_LOGINS[cues] for cues in _OTHER_LOGINS for cue in cues if cue in lower}:
+        for login in re.finditer(pattern, text):
             if not is_placeholder(login[1]):
                 yield SecretSpan(*login.span(1), "password", is_single=True)
 
