@@ -163,39 +163,74 @@ def test_unresolved_answers_raise_instead_of_dropping_rows():
 
 COLUMNS = {
     "series": lambda p: ask(p),
-    "list": lambda p: ask(p.tolist()),
     "frame": lambda p: ask(p).to_frame().value,
+    "frame of a list": lambda p: ask(p.tolist()).to_frame().value,
     "copy": lambda p: ask(p).copy(),
+    "pickled": lambda p: pickle.loads(pickle.dumps(ask(p).copy())),
+    "two batches": lambda p: pd.concat([ask(p[:2]), ask(p[2:])]),
 }
+AS_A_MASK = (
+    "np.where(df.trial, 1, 0); df.trial.astype(bool); [x for x in df.trial if not x]; "
+    "df[df.trial]; df[~df.trial]; df.query('trial'); df[df.trial & b]; df[df.trial | ~b]; "
+    "df[b & df.trial]; df[~b | df.trial]; df[b ^ df.trial]; df[b & df.trial[::-1]]; "
+    "df[df.trial != True]; df[b == df.trial]; df.where(df.trial); df.p.mask(df.trial); "
+    "df[df.trial.astype('boolean')]; df[b.astype('boolean') & df.trial]; "
+    "df[b.astype('bool[pyarrow]') & df.trial]; df[np.logical_not(df.trial)]; "
+    "df.loc.__setitem__((df.trial, 'p'), ''); df.sort_values('p').query('not trial'); "
+    "df.groupby(df.index).max(numeric_only=True).query('trial')"
+)
+
+
+def with_column(make=ask):
+    df = pd.DataFrame({"p": ["0.9", "0.1", None, "0.8"], "shop": list("aabb")})
+    df["trial"] = make(df.p)
+    return df
 
 
 @pytest.mark.parametrize("make", COLUMNS.values(), ids=COLUMNS)
-@pytest.mark.filterwarnings("ignore:Downcasting object", "ignore:Bitwise inversion")
+@pytest.mark.filterwarnings("ignore:Operation between non boolean")
 def test_an_unresolved_answer_in_a_column_is_not_false(make):
-    df = pd.DataFrame({"p": ["0.9", "0.1", None, "0.8"], "shop": list("aabb")})
-    df["trial"] = make(df.p)
-    for use in (
-        lambda: np.where(df.trial, "yes", "no"),
-        lambda: df.trial.astype(bool),
-        lambda: [x for x in df.trial if not x],
-        lambda: df[df.trial],
-        lambda: df.query("trial"),
-        lambda: df[df.trial & (df.shop == "b")],
-        lambda: df[df.trial | (df.shop == "b")],
-    ):
-        with pytest.raises((UncertainError, ValueError), match=r"unresolved|NA"):
-            use()
-    with pytest.raises(TypeError):
-        (~df.trial).sum()
-    assert df.trial.fillna(True).tolist() == [True, False, True, True]
-    assert "2,,b,\n" in df.to_csv(lineterminator="\n")
-    assert b"peterlite" not in pickle.dumps(df.trial.tolist())
+    df = with_column(make)
+    for use in AS_A_MASK.split("; "):
+        with pytest.raises((UncertainError, TypeError, ValueError), match=r"unresolved|NA|NaN"):
+            eval(use, {"np": np, "df": df, "b": df.shop == "b"})
+    assert list(df[(df.shop == "a") & df.trial].index) == [0]  # whatever the unresolved one is
+    assert (~df.trial).tolist() == [False, True, pd.NA, False]
+    assert (~df.trial.fillna(True)).tolist() == [False, True, False, False]
+    assert df.p.where(lambda _: df.trial.fillna(False)).count() == 2
+    assert list(df.dropna().query("trial").index) == [0, 3]
+    assert df.replace(True, False).trial.tolist() == [False, False, pd.NA, False]
     assert (df.trial.sum(), df.trial.mean()) == (2, 2 / 3)
     assert df.trial.value_counts().to_dict() == {True: 2, False: 1}
     assert df.groupby("trial").size().to_dict() == {True: 2, False: 1}
     assert df.groupby("shop").trial.mean().tolist() == [0.5, 1]
-    assert (~df.trial.astype("boolean")).tolist() == [False, True, pd.NA, False]
+
+
+def test_a_column_with_an_unresolved_answer_prints_and_saves():
+    df = with_column()
+    assert str(df.trial).split()[1::2][:4] == ["True", "False", "<NA>", "True"]
+    assert "2,,b,\n" in df.to_csv(lineterminator="\n")
+    df.to_parquet("a.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet("a.parquet"), df)
     assert pl.from_pandas(df)["trial"].to_list() == [True, False, None, True]
+    assert b"peterlite" not in pickle.dumps([df.trial.tolist(), df.dtypes, df.dropna()])
+
+
+def test_the_agent_and_undo_work_on_a_column_with_an_unresolved_answer():
+    df = with_column()
+    assert "unresolved answer" in act("df[~df.trial]", workspace={"df": df}).messages[2].text
+    s = act("df.loc[[0, 2], 'trial'] = False", workspace={"df": df})
+    assert s.changes.tables["df"].cells_changed == {"trial": 2} and len(df[df.trial]) == 1
+    s.undo()
+    assert df.equals(with_column())
+    with pytest.raises(UncertainError):
+        df[df.trial]
+
+
+def test_unresolved_answers_to_a_list_do_not_become_a_column():
+    with pytest.raises(UncertainError, match=r"2 \(missing\)"):
+        with_column(lambda p: ask(p.tolist()))
+    assert np.asarray(ask(with_column().p)).tolist() == [True, False, pd.NA, True]
 
 
 def test_an_unresolved_answer_is_null_in_polars_and_nan_among_floats():
@@ -449,7 +484,7 @@ def test_selecting_from_a_series_of_decisions():
     assert (ds.iloc[-1].probability, 1 - ds[9] * 1) == (0.8, pytest.approx(0.2))
     df.loc[:, "a"] = ds
     df.insert(0, "b", ds)
-    df["c"] = ask(df.p.tolist())
+    df["c"] = ask(df.p.tolist(), levels=["low", "high"])
     assert df.isna().sum().tolist() == [1] * 4 and ds.astype("Float64").isna()[8]
     with pytest.raises(UsageError, match="same index"):
         _ = ds.dropna() == pd.Series([0.8, 0.1], index=[9, 7])

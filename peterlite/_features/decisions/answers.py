@@ -13,6 +13,7 @@ from typing import Any, Literal
 from ..._core import hints
 from ..._core.errors import ConfigError, UncertainError, UsageError, expect, is_number
 from ..._core.messages import Usage
+from .column import yes_no_column
 
 _MOST = {"choices": 255, "levels": 10}
 
@@ -327,8 +328,9 @@ class Decisions:
         numpy = sys.modules["numpy"]
         if dtype is not None and numpy.dtype(dtype).kind == "b":
             return numpy.array(list(self.mask()), dtype)
-        if dtype is None or numpy.dtype(dtype).kind == "O":  # as pandas asks, for a column
-            return numpy.array(_cells(self._question, self._items), dtype)
+        is_of_objects = dtype is None or numpy.dtype(dtype).kind == "O"
+        if is_of_objects and _needs_guard(self._question, self._items):
+            return self._objects()
         return numpy.array(self.values, dtype)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
@@ -387,6 +389,10 @@ class Decisions:
     def _column(self, values: list[Any]) -> Any:
         return values
 
+    def _objects(self) -> Any:
+        """Raise, since pandas would make a column of the array, and read None in it as no."""
+        self._require_resolved()
+
     def _booleans(self, flags: list[bool]) -> Any:
         return _Mask(flags)
 
@@ -425,35 +431,16 @@ def import_pandas() -> Any:
         raise ConfigError("to_frame() needs pandas. Without it, use .values or iterate.") from None
 
 
-class _Unresolved(float):
-    """An unresolved yes or no in a column: missing to pandas, and an error if it is tested.
-
-    None would pass for false. So would a nullable boolean, in a mask.
-    """
-
-    def __bool__(self) -> bool:
-        raise UncertainError(
-            "This column holds an unresolved answer, which is neither yes nor no. Drop those rows "
-            "with dropna().astype(bool), or assign ds.mask(unresolved=True or False) instead."
-        )
-
-    def __and__(self, other: object) -> bool:
-        return bool(self)
-
-    __or__ = __xor__ = __rand__ = __ror__ = __rxor__ = __and__
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle as None, so that a saved frame needs no peterlite."""
-        return type(None), ()
+def _needs_guard(question: DecisionQuestion, items: list[Decision]) -> bool:
+    """Tell whether the values are booleans and None, which could pass for false."""
+    is_boolean = all(type(option) is bool for option in question.options)
+    return is_boolean and any(item.value is None for item in items)
 
 
 def _cells(question: DecisionQuestion, items: list[Decision]) -> Any:
-    """Return the answers' values for a column."""
+    """Return the answers' values for a pandas column."""
     values = [item.value for item in items]
-    if None not in values or not all(type(option) is bool for option in question.options):
-        return values
-    cells = [_Unresolved("nan") if value is None else value for value in values]
-    return sys.modules["numpy"].array(cells, object)
+    return yes_no_column(values) if _needs_guard(question, items) else values
 
 
 def _unwrapped(value: Any) -> Any:
@@ -544,6 +531,9 @@ def _series_class() -> Any:
 
         def _column(self, values: list[Any]) -> Any:
             return series(values, index=self.index)
+
+        def _objects(self) -> Any:
+            return self.array.to_numpy(object)
 
         def _booleans(self, flags: list[bool]) -> Any:
             return series(flags, index=self.index, dtype=bool)
