@@ -95,7 +95,6 @@ def test_each_child_gets_its_element(batch, wanted):
     assert s.value == wanted and list(s.children) == list(wanted) and s.status == "idle"
 
 
-@pytest.mark.filterwarnings("ignore:The index repeats")
 def test_rows_and_groups_of_a_frame():
     pd = pytest.importorskip("pandas")
     df = pd.DataFrame({"n": [1, 2, 1], "x": [0.5, 1.5, 2.5]}, index=["p", "q", "r"])
@@ -104,7 +103,12 @@ def test_rows_and_groups_of_a_frame():
         return peter("Go.", batch, parallel=3, model=scripted(f"peter.result({code})")).value
 
     assert values(df, "repr(item['n'])") == {"p": "1", "q": "2", "r": "1"}
-    assert values(df.set_index("n"), "item.x") == {0: 0.5, 1: 1.5, 2: 2.5}
+    assert values(df.set_axis(list("ppq")), "item.x") == {0: 0.5, 1: 1.5, 2: 2.5}
+    for labels in (df.n, df.n * 1.0, df.n.astype(object), df.n.astype("category")):
+        for batch in (df.set_axis(labels), df.x.set_axis(labels)):
+            with pytest.raises(UsageError, match="index repeats"):
+                values(batch, "item")
+    assert values(df.set_index("n").groupby(level=0), "len(item)") == {1: 2, 2: 1}
     assert values(df.x, "item") == {"p": 0.5, "q": 1.5, "r": 2.5}
     assert values(df.groupby("n"), "item.x.sum()") == values(df.groupby(["n"]), "item.x.sum()")
     assert values(df.groupby("n").x, "item.sum()") == {1: 3.0, 2: 1.5}

@@ -106,7 +106,7 @@ def test_many_inputs_keep_their_order_and_equal_ones_are_asked_once(make):
 
 
 def test_as_a_pandas_mask_and_column():
-    df = pd.DataFrame({"p": [0.9, 0.1, 0.6], "n": [1, 2, 3]}, index=["x", "y", "z"])
+    df = pd.DataFrame({"p": ["0.9", "0.1", "0.6"], "n": [1, 2, 3]}, index=["x", "y", "z"])
     ds = ask(df[["p"]][::-1])
     df["trial"] = ds
     assert df.trial.tolist() == df.assign(t=ds).t.tolist() == [True, False, True]
@@ -118,7 +118,7 @@ def test_as_a_pandas_mask_and_column():
     )
     kinds = ask(df.p, choices=["a", "b"])
     assert list(df[kinds == "b"].index) == ["y"]
-    assert kinds.to_frame().p_a.tolist() == df.p.tolist()
+    assert kinds.to_frame().p_a.tolist() == [0.9, 0.1, 0.6]
     assert list(df[ask(df.p.tolist())].index) == ["x", "z"]
     assert repr(kinds) == "<Decisions on 3 inputs: 2 'a', 1 'b'>"
 
@@ -198,6 +198,7 @@ def test_an_unresolved_answer_in_a_column_is_not_false(make):
     assert (~df.trial).tolist() == [False, True, pd.NA, False]
     assert (~df.trial.fillna(True)).tolist() == [False, True, False, False]
     assert df.p.where(lambda _: df.trial.fillna(False)).count() == 2
+    assert df.trial.to_numpy(bool, na_value=False).sum() == 2
     assert list(df.dropna().query("trial").index) == [0, 3]
     assert df.replace(True, False).trial.tolist() == [False, False, pd.NA, False]
     assert (df.trial.sum(), df.trial.mean()) == (2, 2 / 3)
@@ -223,6 +224,7 @@ def test_the_agent_and_undo_work_on_a_column_with_an_unresolved_answer():
     assert s.changes.tables["df"].cells_changed == {"trial": 2} and len(df[df.trial]) == 1
     s.undo()
     assert df.equals(with_column())
+    assert not act("df.trial.sum()", workspace={"df": df}).changes
     with pytest.raises(UncertainError):
         df[df.trial]
 

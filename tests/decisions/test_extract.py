@@ -1,6 +1,7 @@
 """`extract`: typed values from a column."""
 
 import contextlib
+import functools
 import json
 import pickle
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from peterlite import (
     cassette,
     complete,
     configure,
+    decide,
     extract,
     init,
 )
@@ -170,15 +172,56 @@ def test_what_is_refused_before_any_request():
         orders(["1 a"], model="anthropic/any")
 
 
-def test_a_mark_in_place_of_a_secret_is_pointed_out():
-    model = FakeModel(['{"value": "a?token=[secret:token]"}'])
-    with pytest.warns(PeterWarning, match="1 of 1 extracted values have a mark"):
-        extract("The link?", ["See a?token=Vq7plum9Zx3k"], returns=str, model=model)
+def echo():
+    return FakeModel(lambda request: '{"value": %s}' % request.messages[0].text.split("\n")[1])
 
 
-def test_a_row_goes_in_its_columns_order_and_an_index_that_alone_names_it_is_pointed_out():
-    prices = pd.DataFrame({"product": ["tea", "car"], "Jan": 30, "Feb": 30}).set_index("product")
+@pytest.mark.parametrize("before", ["", "[secret:token] and "])
+def test_a_mark_does_not_pass_for_the_secret(before):
+    init()
+    texts = [f"{before}a?token=Vq7plum9Zx3k", "a?page=2", "It said [secret:token]."]
+    for requests in (3, 0):
+        with pytest.raises(UncertainError, match=r"1 of 3.*\[secret:token\] in place") as raised:
+            extract("The link?", texts, returns=str, model=echo())
+        found = raised.value.answers
+        assert (found.values, list(found.errors)) == ([None, *texts[1:]], [0])
+        assert found.usage.requests == requests
+
+
+PRICES = pd.DataFrame({"product": ["tea", "car"], "Jan": 30, "Feb": 30}).set_index("product")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        PRICES,
+        PRICES.Jan,
+        PRICES.rename_axis(None),
+        PRICES.assign(shop="north"),
+        PRICES.set_index("Jan", append=True),
+        PRICES.set_axis(pd.Index([2024, 2025], name="year")),
+        PRICES.Jan.set_axis(pd.date_range("2025-01-01", periods=2)),
+    ],
+)
+def test_an_index_that_says_what_the_rows_are_is_neither_sent_nor_left_out_unasked(table):
     model = FakeModel(lambda request: '{"value": true}')
-    with pytest.warns(PeterWarning, match="index is not sent"):
-        extract("Cheap?", prices, returns=bool, model=model)
-    assert '{"Jan": 30, "Feb": 30}' in model.requests[0].messages[0].text
+    for ask in (decide, functools.partial(extract, returns=bool)):
+        with pytest.raises(UsageError, match="index"):
+            ask("Cheap?", table, model=model)
+    assert not model.requests
+    found = extract("Cheap?", table.reset_index().set_index(table.index), returns=bool, model=model)
+    assert found.index.equals(table.index) and len(model.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("table", "sent"),
+    [
+        (PRICES.reset_index()[::-1][["Jan", "Feb"]], '{"Jan": 30, "Feb": 30}'),
+        (PRICES.assign(note="Good.").note, '"Good."'),
+        (pd.DataFrame({"id": [7], "note": "Good."}).set_index("id"), '{"note": "Good."}'),
+    ],
+)
+def test_a_row_goes_in_its_columns_order_without_an_index_that_only_identifies_it(table, sent):
+    model = FakeModel(lambda request: '{"value": true}')
+    extract("Cheap?", table, returns=bool, model=model)
+    assert model.requests[0].messages[0].text.split("\n")[1] == sent

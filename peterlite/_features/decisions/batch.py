@@ -72,6 +72,7 @@ def split_inputs(inputs: Any) -> tuple[list[Any], Any] | None:
     if tables.is_frame(inputs):
         return _rows(inputs), getattr(inputs, "index", None)
     if is_a(inputs, "pandas", "Series"):
+        _refuse_telling_index(inputs)
         return inputs.tolist(), inputs.index
     if hasattr(inputs, "to_pylist"):  # Arrow
         return inputs.to_pylist(), None
@@ -98,16 +99,31 @@ def _with_sorted_keys(encoded: str) -> str:
 def _rows(frame: Any) -> list[Any]:
     if len(set(frame.columns)) < len(frame.columns):
         raise UsageError("inputs has two columns of one name. Rename or drop one.")
-    if tables.has_labels(frame) and _has_text_only_in_index(frame):
-        warn("The frame's index is not sent. If it says what a row is, use reset_index().")
+    _refuse_telling_index(frame)
     return tables.records(frame)
 
 
-def _has_text_only_in_index(frame: Any) -> bool:
-    """Tell whether only the index says what a row is about, as after a groupby."""
-    levels = tables.index_levels(frame, lambda name: name is not None)
-    in_columns = {tables.family(kind) for kind in frame.dtypes}
-    return "other" in {tables.family(level.dtype) for level in levels} - in_columns
+def _refuse_telling_index(table: Any) -> None:
+    """Raise if the index seems to say what the rows are about. It may be private, so is not sent.
+
+    Beside bare numbers, any index but row numbers does. Beside text, it takes a frame's named one
+    that is no serial number, since a column of texts speaks for itself.
+    """
+    if not tables.has_labels(table) or table.empty:
+        return
+    is_frame = tables.is_frame(table)
+    columns = tables.columns(table) if is_frame else [table]
+    has_text = any(tables.family(column.dtype) == "other" for column in columns)
+    for level in tables.index_levels(table, lambda name: True):
+        is_named, is_label = level.name is not None, level.inferred_type != "integer"
+        is_telling = is_frame and is_named and is_label if has_text else is_named or is_label
+        if is_telling and not any(level.equals(sys.modules["pandas"].Index(c)) for c in columns):
+            alone = "to_dict('records')" if is_frame else "tolist()"
+            raise UsageError(
+                "The index of inputs seems to say what each row is, and a model is sent only the "
+                "cells. To send it too, pass x.reset_index().set_index(x.index). If the cells "
+                f"are enough, pass x.{alone}."
+            )
 
 
 def encode_input(item: Any) -> str | None:

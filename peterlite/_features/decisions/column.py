@@ -35,14 +35,14 @@ def _guarded(result: Any) -> Any:
     return _array_class()(result.to_numpy(bool, na_value=False), result.isna())
 
 
-def _is_within(function: str) -> bool:
-    """Tell whether this function of pandas has called the caller, with no user's code between."""
+def _pandas_callers() -> list[str]:
+    """Name the functions of pandas that led to the caller. The user's code called the last."""
+    names = []
     for frame, _ in traceback.walk_stack(sys._getframe(2)):
         if not frame.f_globals.get("__name__", "").startswith("pandas."):
             break
-        if frame.f_code.co_name == function:
-            return True
-    return False
+        names.append(frame.f_code.co_name)
+    return names
 
 
 @functools.cache
@@ -80,25 +80,31 @@ def _array_class() -> Any:
 
         def to_numpy(self, dtype: Any = None, *more: Any, **options: Any) -> Any:
             """Convert to an array. pandas asks for booleans whenever it applies a mask."""
-            if dtype in (bool, "bool") and not _is_within("replace"):
+            callers = _pandas_callers() if dtype is bool else []
+            # In these two, the user says what a missing value becomes, or it stays missing.
+            if callers and callers[-1] != "to_numpy" and "replace" not in callers:
                 self._require_resolved()
             return super().to_numpy(dtype, *more, **options)
 
         def fillna(self, *arguments: Any, **options: Any) -> Any:
             """Settle the unresolved answers, unless `where` or `mask` does so to its condition."""
-            if _is_within("_where"):
+            if "_where" in _pandas_callers():
                 self._require_resolved()
             return super().fillna(*arguments, **options)
 
         def astype(self, *arguments: Any, **options: Any) -> Any:
             """Convert to another type, unless pandas 2 does so to align the operands of `&`."""
-            if _is_within("_align_for_op"):
+            if "_align_for_op" in _pandas_callers():
                 self._require_resolved()
             return super().astype(*arguments, **options)
 
+        def __getstate__(self) -> Any:
+            """Return the answers alone, since a fingerprint would take in pandas' other fields."""
+            return self.to_numpy(object, na_value=None).tolist()
+
         def __reduce__(self) -> tuple[Any, ...]:
             if self.isna().any():
-                return yes_no_column, (self.to_numpy(object, na_value=None).tolist(),)
+                return yes_no_column, (self.__getstate__(),)
             return pandas.array, (self.to_numpy(bool), "boolean")
 
         def _require_resolved(self) -> None:

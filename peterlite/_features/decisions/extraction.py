@@ -11,12 +11,12 @@ from typing import Any
 from ..._agent.gate import current_gate
 from ..._agent.returns import StructuredOutput, UnusableReply
 from ..._core import hints
-from ..._core.errors import ReplayError, UncertainError, UsageError, choose, expect, warn
+from ..._core.errors import ReplayError, UncertainError, UsageError, choose, expect
 from ..._core.messages import Event, Reply, Usage
 from ..._core.model import Budget, Request
 from ..._models.choose import resolve
 from ..._replay.format import digest
-from ..._system.secrets import MARK
+from ..._system.secrets import MARK, redact
 from .answers import import_pandas
 from .batch import Answerer, Batch, encode_input, split_inputs
 
@@ -45,21 +45,28 @@ def extract(
     items, index = split_inputs(inputs) or ([inputs], None)
     encoded_inputs = list(map(encode_input, items))
     batch.run(encoded_inputs)
-    results = [batch.result(encoded) if encoded else None for encoded in encoded_inputs]
+    results = [_result(batch, encoded) if encoded else None for encoded in encoded_inputs]
     # Each is read anew, so that equal inputs do not share one mutable object.
     values = [asked.read(one) if isinstance(one, Reply) else None for one in results]
     keyed = zip(range(len(results)) if index is None else index, results, strict=True)
     gaps = [(key, result) for key, result in keyed if not isinstance(result, Reply)]
-    if marked := [one for one in results if isinstance(one, Reply) and MARK.search(one.text)]:
-        warn(
-            f"{len(marked):,} of {len(results):,} extracted values have a mark, [secret:...], in "
-            "place of a secret that the model was not sent. Copy that part with code."
-        )
     answers = _gathered(returns, values, gaps, index, batch.usage)
     batch.raise_if_stopped(answers)
     errors = [result for result in results if isinstance(result, Exception)]
     batch.report_failures(answers, errors, "extractions")
     return answers
+
+
+def _result(batch: Batch, encoded: str) -> Reply | Exception:
+    """Return the answer for an input, or an error if it has a mark in place of a secret."""
+    result = batch.result(encoded)
+    for mark in MARK.findall(result.text) if isinstance(result, Reply) else ():
+        if mark not in encoded or redact(encoded) != encoded:  # or else it is the input's own text
+            return UnusableReply(
+                f"The value has {mark} in place of a secret, which the model is not sent. "
+                "Leave that part out of returns=, and copy it with code."
+            )
+    return result
 
 
 class ExtractionQuestion:

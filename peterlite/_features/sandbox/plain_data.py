@@ -163,6 +163,8 @@ class _Writer:
             raise NotPlain(f"it needs {library}")
         if is_array(value) and value.nbytes > self._room:
             raise NotPlain("it is too large")
+        if kind.__name__ == "YesNoArray" and "pandas" not in self._without:  # from `decide`
+            return ["yes_no", self.node(value.__getstate__())]
         if parts := take_apart.get(library, _of_standard)(value):
             return [parts[0], *map(self.node, parts[1:])]
         if self._exact:
@@ -468,6 +470,13 @@ def _extension(cells: list[Any], dtype: str) -> Any:
     return objects if dtype == "object" else _library("pandas").array(objects, dtype)
 
 
+def _yes_no(cells: list[Any]) -> Any:
+    from ..decisions.column import yes_no_column
+
+    _require(all(isinstance(cell, bool | None) for cell in cells))
+    return yes_no_column(cells)
+
+
 def _pandas_zone(zone: str | float) -> Any:
     """Check a zone. A name stays a name, since pandas 2 and 3 use different classes for it."""
     checked = _time_zone(zone)
@@ -540,6 +549,7 @@ _BUILDERS: dict[str, tuple[tuple[Any, ...], Callable[..., Any]]] = {
     ),
     "zoned": ((_ARRAY, _ZONE), _zoned),
     "extension": ((list, str), _extension),
+    "yes_no": ((list,), _yes_no),
     "missing": ((bool,), lambda is_time: getattr(_library("pandas"), "NaT" if is_time else "NA")),
     "timestamp": (("numpy.datetime64", _ZONE), _timestamp),
     "duration": (("numpy.timedelta64",), lambda time: _library("pandas").Timedelta(time)),

@@ -11,6 +11,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Set, Sized
+from numbers import Number
 from typing import Any, NamedTuple
 
 from ..._agent.conversation import Conversation
@@ -21,7 +22,7 @@ from ..._agent.prepared_prompt import PreparedPrompt
 from ..._agent.session import Internals, Session
 from ..._agent.specs import Hook, Policy, call_handler
 from ..._agent.turn import Turn
-from ..._core.errors import BudgetError, UsageError, choose, expect, warn
+from ..._core.errors import BudgetError, UsageError, choose, expect
 from ..._core.extensions import Spec
 from ..._core.messages import Event, Usage
 from ..._core.model import Budget, Meter, Request
@@ -208,8 +209,12 @@ def _bare(key: Any) -> Any:
 def _keys(table: Any) -> Iterable[Any]:
     if table.index.is_unique:
         return list(table.index)
-    if table.index.dtype.kind in "iu":  # so positions could pass for labels
-        warn("The index repeats, so the results' keys are positions. Use reset_index(drop=True).")
+    if any(isinstance(label, Number) for label in table.index):
+        raise UsageError(
+            "The index repeats, so the results' keys would be positions, which could pass for its "
+            "labels. Nothing was started. Use reset_index(), or groupby(level=0) for one child "
+            "for each label."
+        )
     return range(len(table))
 
 
