@@ -6,6 +6,7 @@ import io
 import os
 import pickle
 import random
+import sys
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -24,10 +25,13 @@ from peterlite import (
     DriftError,
     FakeModel,
     Image,
+    PeterError,
     Sandbox,
     ToolCall,
+    UncertainError,
     UsageError,
     cassette,
+    decide,
     peter,
     tool,
 )
@@ -194,14 +198,11 @@ def cut_categories():
     """Make categorical data of many kinds, in which no row uses the value "theirs" any more."""
     pd, pl, pa = map(pytest.importorskip, ("pandas", "polars", "pyarrow"))
     names = ["theirs", "mine", None, "also mine", "mine"]
-    pandas, arrow = pd.Categorical(names), pa.array(names).dictionary_encode()
+    arrow = pa.array(names).dictionary_encode()
     polars = pl.DataFrame({"name": names}, {"name": pl.Categorical}).with_columns(
         list=pl.concat_list("name"), struct=pl.struct(pl.concat_list("name"))
     )
     whole = {
-        "series": pd.Series(pandas),
-        "index": pd.CategoricalIndex(pandas),
-        "levels": pd.MultiIndex.from_arrays([pandas, range(5)]),
         "backed_by_arrow": pd.Series(pd.arrays.ArrowExtensionArray(arrow)),
         "arrow": arrow,
         "chunks": pa.chunked_array([arrow[:2], arrow[2:]]),
@@ -226,15 +227,71 @@ def test_a_categorical_does_not_bring_the_values_that_no_row_uses(run):
         assert copying.pack_into(sent := io.BytesIO(), {"table": table}) == {}
         assert b"theirs" not in sent.getvalue(), name
     assert "theirs" not in str(peter.preview("Go.", tables["arrow"], tables["views"]))
-    tables["ordered"] = tables["series"].cat.as_ordered()
     code = f"""import pyarrow
-has_all_levels = bool((tables['ordered'] < 'theirs').any())
 groups = pyarrow.table({{'name': tables['chunks']}}).group_by('name').aggregate([])
-peter.result([{{n: ({show})(x) for n, x in tables.items()}}, len(groups), has_all_levels])
+peter.result([{{n: ({show})(x) for n, x in tables.items()}}, len(groups)])
 """
     s = run(code, workspace={"tables": tables})
-    assert s.value == [{name: eval(show)(x) for name, x in tables.items()}, 3, True], s.said
-    assert "theirs" in tables["series"].cat.categories
+    assert s.value == [{name: eval(show)(x) for name, x in tables.items()}, 3], s.said
+
+
+def customers():
+    pd = pytest.importorskip("pandas")
+    return pd.DataFrame({"name": pd.Categorical(["theirs", "mine", None]), "n": [1, 2, 3]})
+
+
+@pytest.mark.parametrize("shape", ["df", "df.name", "df.set_index('name')", "df.groupby('n')"])
+def test_pandas_categories_that_no_row_uses_are_neither_sent_nor_dropped(run, shape):
+    table = eval(shape, {"df": customers()[1:]})
+    with pytest.raises(UsageError, match="remove_unused_categories"):
+        peter("Go.", table, model=FakeModel([]), sandbox=True)
+    (said,) = run("table", workspace={"table": table}).said
+    assert "remove_unused_categories" in said and "NameError" in said
+    copying.pack_into(sent := io.BytesIO(), {"table": table})
+    assert b"theirs" not in sent.getvalue()
+
+
+def test_a_tool_or_a_fan_out_does_not_bring_unused_categories_either(run):
+    def lookup():
+        """Return my rows."""
+        return customers()[1:]
+
+    (said,) = run("lookup().name.cat.categories", tools=["python", lookup]).said
+    assert "remove_unused_categories" in said and "theirs" not in said
+    with pytest.raises(PeterError, match="remove_unused_categories"):
+        groups = customers().groupby("name", observed=True)
+        peter("Go.", groups, parallel=2, model=FakeModel([]), sandbox=True)
+
+
+def test_categoricals_that_go_in_give_the_results_that_they_give_outside(run):
+    df = customers()
+    tables = {
+        "pair": df.assign(other=df.name.where(df.n > 1)),
+        "scale": df.name[1:].cat.as_ordered(),
+    }
+    code = """[
+        list(pd.get_dummies(pair)), list(pair.name == pair.other), list(scale < 'theirs'),
+        pair.other.value_counts().to_dict(), pair.groupby('other', observed=False).n.sum().tolist(),
+    ]"""
+    s = run(f"import pandas as pd\npeter.result({code})", workspace=dict(tables))
+    assert s.value == eval(code, {"pd": sys.modules["pandas"], **tables}), s.said
+
+
+def test_a_table_that_the_code_cut_keeps_its_categories_in_another_worker(run):
+    s = run("part = df[1:]", workspace={"df": customers()})
+    again = run("peter.result(part.name.value_counts().to_dict())", session=s.fork())
+    assert again.value == {"mine": 1, "theirs": 0}, again.said
+    with pytest.raises(UsageError, match="remove_unused_categories"):  # cut further, by the user
+        peter("Go.", s.workspace["part"][:1], model=FakeModel([]), sandbox=True)
+
+
+def test_unresolved_decisions_go_in_and_come_back_as_such(run):
+    df = customers()
+    df["ours"] = decide("Is it?", df.name, model=FakeModel(lambda _: '{"yes": 1}'))
+    s = run("peter.result(df)", "df[df.ours]", workspace={"df": df})
+    assert "unresolved answer" in s.said[1]
+    with pytest.raises(UncertainError):
+        s.value[s.value.ours]
 
 
 def test_a_function_brings_the_globals_that_it_names_and_no_others(run):

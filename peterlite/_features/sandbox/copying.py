@@ -16,11 +16,13 @@ import operator
 import pickle
 import sys
 import types
+import weakref
 from collections.abc import Callable
 from importlib import import_module
 from typing import IO, Any
 
 from ..._core import hints
+from ..._core.errors import UsageError
 from ..._workspace.introspection import globals_of, is_a
 from ..teams import pickling
 from . import plain_data
@@ -30,6 +32,8 @@ from .plain_data import DefaultOutsideSandbox
 _WITHOUT_VIEWS = {"string_view": "large_string", "binary_view": "large_binary"}
 Fields = dict[str, dict[str, Any]]  # the options of each field
 _stand_ins: dict[bytes, type] = {}  # in the worker, by the token of the real class
+# By id, the pandas categoricals that a sandbox has sent, which may go back as they are.
+_received: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def pack_into(file: IO[bytes], values: dict[str, Any]) -> dict[str, str]:
@@ -37,27 +41,61 @@ def pack_into(file: IO[bytes], values: dict[str, Any]) -> dict[str, str]:
 
     def dump(sound: dict[str, Any]) -> None:
         file.seek(0)
+        file.truncate()
         _RowsPacker(file).dump((sound, []))
 
     try:
         dump(values)
     except Exception:
-        failed = {name: why for name, obj in values.items() if (why := obstacle(obj))}
+        failed = obstacles(values)
         dump({name: obj for name, obj in values.items() if name not in failed})
         return failed
     return {}
 
 
-def obstacle(obj: object) -> str:
-    """Say why an object cannot be copied into a sandbox, or return "" if it can."""
-    return _RowsPacker(pickling.NullFile()).obstacle(obj)
+def obstacles(values: dict[str, Any]) -> dict[str, str]:
+    """Say why each value that cannot be copied into a sandbox cannot."""
+
+    def obstacle(obj: object) -> str:
+        return _RowsPacker(pickling.NullFile()).obstacle(obj)
+
+    if not obstacle(values):  # together, one table's rows may use another's categories
+        return {}
+    return {name: why for name, obj in values.items() if (why := obstacle(obj))}
+
+
+def receive(data: bytes) -> Any:
+    """Decode plain data from a sandbox, and let its categoricals go back into one."""
+    value = plain_data.loads(data)
+    if plain_data.may_hold_categorical(data):
+        packer = _RowsPacker(pickling.NullFile())
+        packer.obstacle(value)
+        _received.update((id(column), column) for column in packer.categoricals)
+    return value
+
+
+def check_answer(data: bytes) -> None:
+    """Raise if a tool's encoded answer holds what a table may not take into a sandbox."""
+    if plain_data.may_hold_categorical(data):
+        for why in obstacles({"": plain_data.loads(data)}).values():
+            raise UsageError(f"The tool's answer cannot be copied into the sandbox ({why}).")
 
 
 class _RowsPacker(pickling.Packer):
-    """A packer that leaves out the rows that were cut from a table, and their categories."""
+    """A packer that leaves out the rows that were cut from a table, or else refuses the table."""
 
     def __init__(self, file: Any) -> None:
         super().__init__(file, {}, (), can_import)
+        self.categoricals: list[Any] = []
+
+    def dump(self, obj: Any) -> None:
+        """Pack an object. pandas computes with unused categories, so they cannot be dropped."""
+        super().dump(obj)
+        if _have_unused_categories(self.categoricals):
+            raise pickle.PicklingError(
+                "a column has categories that no row uses, which may be private, so drop them with "
+                ".cat.remove_unused_categories(), or send them all with .cat.as_ordered()"
+            )
 
     def reducer_override(self, obj: Any) -> Any:
         """Say how to rebuild an object from its own rows alone, or refuse it."""
@@ -69,8 +107,8 @@ class _RowsPacker(pickling.Packer):
             return _polars_frame, (_polars_rows(obj),)
         if is_a(obj, "polars", "Series"):
             return _polars_series, (_polars_rows(obj.to_frame()),)
-        if is_a(obj, "pandas", "Categorical") and not obj.ordered:  # a scale needs all its levels
-            return obj.remove_unused_categories().__reduce__()
+        if is_a(obj, "pandas", "Categorical"):
+            self.categoricals.append(obj)
         if is_a(obj, "pyarrow", "DictionaryScalar"):  # it holds its column's whole dictionary
             return operator.getitem, (sys.modules["pyarrow"].repeat(obj, 1), 0)
         if is_a(obj, "pyarrow", "ChunkedArray") and _chunks_share_dictionary(obj):
@@ -81,6 +119,16 @@ class _RowsPacker(pickling.Packer):
             restore, (parts,) = obj.__reduce__() if reduced is NotImplemented else reduced
             return restore, (_arrow_rows(restore, parts),)
         return reduced
+
+
+def _have_unused_categories(columns: list[Any]) -> bool:
+    """Tell whether a category is in no row of any column. A scale's levels do not count."""
+    used = [column.remove_unused_categories().categories for column in columns]
+    unused = set()
+    for column, its_own in zip(columns, used, strict=True):
+        if not (column.ordered or id(column) in _received):
+            unused.update(column.categories.difference(its_own, sort=False))
+    return bool(unused and unused.difference(*used))
 
 
 def _chunks_share_dictionary(column: Any) -> bool:

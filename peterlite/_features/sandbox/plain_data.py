@@ -116,6 +116,11 @@ def loads_figure(data: bytes) -> Any:
     return figure
 
 
+def may_hold_categorical(data: bytes) -> bool:
+    """Tell, without decoding it, whether what `dumps` wrote may hold a pandas categorical."""
+    return data.find(b'["categorical"', 0, 8 + int.from_bytes(data[:8], "big")) >= 0
+
+
 def can_build(kind: type) -> bool:
     """Tell whether a class from outside the standard library is one that `loads` may build."""
     return kind is Image or kind.__module__.partition(".")[0] in (*LIBRARIES, "plotly")

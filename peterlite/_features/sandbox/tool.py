@@ -91,12 +91,12 @@ def equip(options: Options, toolbox: Toolbox, attached: dict[str, Any]) -> dict[
         return _NO_INSTRUCTIONS
     rules = [*rules_in(settings.current()), *extensions.active(Rule)]
     check_grants(sandbox, rules, str(places.project_root()))
-    for name, obj in attached.items():
-        if not isinstance(obj, StaysInSandbox) and (why := copying.obstacle(obj)):
-            raise UsageError(
-                f"{name}, a {type(obj).__name__}, cannot be copied into the sandbox ({why}). "
-                "Attach its data instead, or offer a function that uses it with tools=."
-            )
+    values = {name: obj for name, obj in attached.items() if not isinstance(obj, StaysInSandbox)}
+    for name, why in copying.obstacles(values).items():
+        raise UsageError(
+            f"{name}, a {type(values[name]).__name__}, cannot be copied into the sandbox ({why}). "
+            "Attach its data instead, or offer a function that uses it with tools=."
+        )
     for kind in options.returns.classes.values() if options.returns else ():
         is_rebuilt = issubclass(kind, enum.Enum) or hints.record_fields(kind) is not None
         if not (is_rebuilt or plain_data.can_build(kind)):
@@ -368,7 +368,7 @@ class _SandboxStep:
         gate.environment.inputs.note_changes(changes)
         if report.result is not None:  # one that a failed step has changed is dropped, as if new
             self._take_result(
-                plain_data.loads(report.result), report.is_new_result or report.is_error
+                copying.receive(report.result), report.is_new_result or report.is_error
             )
         if tool_context.takes_images:
             tool_context.images += [
@@ -456,13 +456,16 @@ class _SandboxStep:
 
     def _serve(self, question: bytes) -> bytes:
         """Answer what the code asks of the host. An error here is raised in the code."""
-        what, *details = plain_data.loads(question)
+        what, *details = copying.receive(question)
         answer: Any = {"tool": self._call_tool, "peter": self._call_peter, "out": self._out}[what]
         try:
-            return plain_data.dumps(answer(*details))
+            data = plain_data.dumps(answer(*details))
         except ReplayError as error:  # as anywhere, the code cannot swallow this one
             self._fatal = error
             raise
+        if what == "tool":
+            copying.check_answer(data)
+        return data
 
     def _out(self, id: int | str) -> str:
         return self._gate.environment.outputs.get(id)
@@ -538,7 +541,7 @@ def _variable(sent: bytes | str) -> object:
     if isinstance(sent, str):
         return StaysInSandbox(sent[:80])
     try:
-        return plain_data.loads(sent)
+        return copying.receive(sent)
     except plain_data.NotPlain:
         return StaysInSandbox("object")
 
