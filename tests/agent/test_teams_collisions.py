@@ -6,6 +6,7 @@ import random
 import sqlite3
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -389,6 +390,7 @@ def test_children_that_set_a_seed_each_do_not_collide(code):
     [
         ("inline", "df.sample(5)['a'].sum()"),
         ("process", "df.sample(5)['a'].sum()"),
+        ("thread", "[time.sleep(0.02), df.sample(5)['a'].sum()][1]"),
         ("inline", "normal()"),
         *((one, "np.random.default_rng().random()") for one in ("inline", "thread", "process")),
         ("thread", "randint(0, 10**9)"),
@@ -397,7 +399,7 @@ def test_children_that_set_a_seed_each_do_not_collide(code):
 def test_other_ways_to_draw_are_replayed_too(backend, draw):
     df = pytest.importorskip("polars").DataFrame({"a": range(10**5)})
     workspace = {"df": df, "randint": random.randint, "normal": np.random.normal, "np": np}
-    options = {"backend": backend, "workspace": workspace}
+    options = {"backend": backend, "workspace": workspace | {"time": time}}
     with cassette("c.jsonl"):
         recorded = fan_out(scripted(f"peter.result({draw})"), range(6), **options).value
     assert len(set(recorded.values())) == 6

@@ -53,7 +53,7 @@ class Member(Turn):
         self.backend = backend
         self._pool = team.pool if is_inline(backend) else None
         self.inputs = {name: self.workspace.get(name) for name in self.record.facts["objects"]}
-        self._origin = team.origin
+        self._origin, self._polars_lock = team.origin, team.polars_lock
         team.origin.begin_team()
         self.streams = Streams(team.origin, "\n".join(self.labels))
         self.streams.kept = team.origin.own_generators(self.inputs.get("item"))
@@ -118,6 +118,8 @@ class Member(Turn):
         try:
             with contextlib.ExitStack() as stack:
                 if self.streams and not is_remote(self.backend):
+                    if "polars" in streams.seeds:
+                        stack.enter_context(self._polars_lock)
                     stack.callback(self.checkpoint.process.forget_draws)
                     stack.enter_context(streams.drawing(code))
                 return super().act(call)

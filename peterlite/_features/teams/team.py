@@ -209,6 +209,7 @@ class Team(Turn):
         self.origin = random_streams.SeedSource()
         self.origin.open_team()
         self._drawn_from: set[str] = set()
+        self.polars_lock = threading.Lock()  # its one generator cannot be switched during a step
         self.pool = ThreadPool(self.meter.cancel)
         for text in self.early:  # nobody here takes a steer: it is the next prompt
             self.conversation.inbox.put(text, False)
