@@ -173,7 +173,7 @@ def test_what_is_refused_before_any_request():
 
 
 def echo():
-    return FakeModel(lambda request: '{"value": %s}' % request.messages[0].text.split("\n")[1])
+    return FakeModel(lambda request: request.messages[0].text.split("\n")[1])
 
 
 @pytest.mark.parametrize("before", ["", "[secret:token] and "])

@@ -45,7 +45,13 @@ from ..._core.messages import Event, Message, Reply, Usage
 from ..._core.model import Budget, Meter, Model, Request, unpriced
 from ..._models.choose import DefaultModel, Fallback, NamedModel, OnlyModel, Router, name_if_chosen
 from ..._replay import format
-from ..._replay.send import fallback_cassette, send, stored_answer, stream_without_secrets
+from ..._replay.send import (
+    current_cassette,
+    fallback_cassette,
+    send,
+    stored_answer,
+    stream_without_secrets,
+)
 from ..._system import audit, places, secrets, settings, terminal
 from ..._workspace import tables
 from ..._workspace.describe import decoded_email, is_email
@@ -324,15 +330,24 @@ class Batch:
     def run(self, encoded_inputs: list[str | None]) -> None:
         """Get an answer for each input that is not missing, from a store or else the model."""
         with audit.unobserved():
-            waiting = []
-            for encoded in filter(None, dict.fromkeys(encoded_inputs)):
-                who = self._respondents[encoded] = self._respondent(encoded)
-                if reply := stored_answer(self._cassette_key(encoded), who.named, who.store):
-                    self._results[encoded] = reply
-                else:
-                    waiting.append(encoded)
-            if waiting:
+            texts = {one: _with_sorted_keys(one) for one in dict.fromkeys(encoded_inputs) if one}
+            # Hiding secrets is slow, and an answer stored under the text itself had none to hide.
+            if current_cassette() and all(map(self._look_up, texts, texts.values())):
+                return
+            for encoded, text in texts.items():
+                hidden = secrets.redact(text)
+                if encoded not in self._results:
+                    self._look_up(encoded, hidden)
+            if waiting := [encoded for encoded in texts if encoded not in self._results]:
                 self._ask_model(waiting)
+
+    def _look_up(self, encoded: str, text: str) -> bool:
+        """File an input under a text, and tell whether an answer is stored there."""
+        self._digests[encoded] = _digest(text)
+        who = self._respondents[encoded] = self._respondent(encoded)
+        if reply := stored_answer(self._cassette_key(encoded), who.named, who.store):
+            self._results[encoded] = reply
+        return reply is not None
 
     def result(self, encoded: str) -> Reply | Exception:
         """Return the answer for an input, or why there is none."""
@@ -467,8 +482,6 @@ class Batch:
 
     def _cassette_key(self, encoded: str) -> dict[str, Any]:
         """Return what an input's answer is stored under."""
-        if encoded not in self._digests:
-            self._digests[encoded] = _digest(secrets.redact(_with_sorted_keys(encoded)))
         return {**self._identity, "input": self._digests[encoded]}
 
     def _store(self, model: Model, encoded: str) -> Cassette | None:
