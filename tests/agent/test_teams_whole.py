@@ -276,6 +276,6 @@ def test_a_table_of_numbers_in_a_quoted_object_is_whole():
     assert "[450]" in model.requests[0].messages[0].text
 
 
-def test_positions_that_could_pass_for_labels_are_pointed_out():
-    with pytest.warns(PeterWarning, match="keys are positions"):
+def test_positions_that_could_pass_for_labels_are_refused():
+    with pytest.raises(UsageError, match="keys would be positions"):
         peter("Go.", pd.Series([1, 2], index=[0, 0]), parallel=2, model=scripted())
