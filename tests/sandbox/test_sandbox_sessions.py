@@ -194,15 +194,18 @@ peter.result({{n: (({show})(x), b'theirs' in pickle.dumps(x)) for n, x in tables
     assert s.value == {name: (eval(show)(x), False) for name, x in tables.items()}, s.said
 
 
-def cut_categories():
-    """Make categorical data of many kinds, in which no row uses the value "theirs" any more."""
+def categorical_data():
+    """Make categorical data of many kinds, in which only the first row has the value "theirs"."""
     pd, pl, pa = map(pytest.importorskip, ("pandas", "polars", "pyarrow"))
     names = ["theirs", "mine", None, "also mine", "mine"]
-    arrow = pa.array(names).dictionary_encode()
+    pandas, arrow = pd.Categorical(names), pa.array(names).dictionary_encode()
     polars = pl.DataFrame({"name": names}, {"name": pl.Categorical}).with_columns(
         list=pl.concat_list("name"), struct=pl.struct(pl.concat_list("name"))
     )
-    whole = {
+    return {
+        "series": pd.Series(pandas),
+        "index": pd.CategoricalIndex(pandas),
+        "levels": pd.MultiIndex.from_arrays([pandas, range(5)]),
         "backed_by_arrow": pd.Series(pd.arrays.ArrowExtensionArray(arrow)),
         "arrow": arrow,
         "chunks": pa.chunked_array([arrow[:2], arrow[2:]]),
@@ -212,8 +215,6 @@ def cut_categories():
         "views": pa.table(polars),
         **{f"polars_{column.name}": column for column in polars},
     }
-    cut = {name: data[1:] for name, data in whole.items()}
-    return cut | {"empty": arrow[:0], "filtered": arrow.take([3, 2]), "cell": arrow[1]}
 
 
 def test_a_categorical_does_not_bring_the_values_that_no_row_uses(run):
@@ -221,18 +222,24 @@ def test_a_categorical_does_not_bring_the_values_that_no_row_uses(run):
         "lambda x: repr(next(getattr(x, method)() for method in "
         "('to_pylist', 'to_list', 'tolist', 'as_py') if hasattr(x, method)))"
     )
-    # Pickling the copy again could itself drop the values, so search what was sent.
-    tables = cut_categories()
-    for name, table in tables.items():
-        assert copying.pack_into(sent := io.BytesIO(), {"table": table}) == {}
+    tables = categorical_data()
+    cut, arrow = {name: data[1:] for name, data in tables.items()}, tables["arrow"]
+    cut |= {"empty": arrow[:0], "filtered": arrow.take([3, 2]), "cell": arrow[1]}
+    for name, table in cut.items():
+        # Pickling the copy again could itself drop the values, so search what was sent.
+        failed = copying.pack_into(sent := io.BytesIO(), {"table": table})
         assert b"theirs" not in sent.getvalue(), name
-    assert "theirs" not in str(peter.preview("Go.", tables["arrow"], tables["views"]))
+        if name.startswith("polars"):  # whose results do not depend on such values
+            tables[f"cut_{name}"] = table
+        else:
+            assert "that no row uses" in failed["table"], name
+    assert "theirs" not in str(peter.preview("Go.", cut["arrow"], cut["views"]))
     code = f"""import pyarrow
 groups = pyarrow.table({{'name': tables['chunks']}}).group_by('name').aggregate([])
 peter.result([{{n: ({show})(x) for n, x in tables.items()}}, len(groups)])
 """
     s = run(code, workspace={"tables": tables})
-    assert s.value == [{name: eval(show)(x) for name, x in tables.items()}, 3], s.said
+    assert s.value == [{name: eval(show)(x) for name, x in tables.items()}, 4], s.said
 
 
 def customers():

@@ -86,15 +86,16 @@ class _RowsPacker(pickling.Packer):
 
     def __init__(self, file: Any) -> None:
         super().__init__(file, {}, (), can_import)
-        self.categoricals: list[Any] = []
+        self.categoricals: list[Any] = []  # of pandas, and Arrow's dictionary arrays
 
     def dump(self, obj: Any) -> None:
-        """Pack an object. pandas computes with unused categories, so they cannot be dropped."""
+        """Pack an object. Unused categories count in results, so they cannot be dropped."""
         super().dump(obj)
         if _have_unused_categories(self.categoricals):
             raise pickle.PicklingError(
-                "a column has categories that no row uses, which may be private, so drop them with "
-                ".cat.remove_unused_categories(), or send them all with .cat.as_ordered()"
+                "a column has categories that no row uses, which may be private. Convert it to "
+                "text, or in pandas drop them with .cat.remove_unused_categories(), or send them "
+                "all with .cat.as_ordered()"
             )
 
     def reducer_override(self, obj: Any) -> Any:
@@ -111,61 +112,43 @@ class _RowsPacker(pickling.Packer):
             self.categoricals.append(obj)
         if is_a(obj, "pyarrow", "DictionaryScalar"):  # it holds its column's whole dictionary
             return operator.getitem, (sys.modules["pyarrow"].repeat(obj, 1), 0)
-        if is_a(obj, "pyarrow", "ChunkedArray") and _chunks_share_dictionary(obj):
-            # Trimmed one by one, the dictionaries would differ, and Arrow cannot group by those.
-            return sys.modules["pyarrow"].chunked_array, ([obj.combine_chunks()],)
         reduced = super().reducer_override(obj)
         if is_a(obj, "pyarrow", "Array"):
             restore, (parts,) = obj.__reduce__() if reduced is NotImplemented else reduced
-            return restore, (_arrow_rows(restore, parts),)
+            return restore, (self._arrow_rows(restore, parts),)
         return reduced
+
+    def _arrow_rows(self, restore: Any, parts: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Compact a pickled Arrow array. Views, at any depth, keep the text of cut rows."""
+        kind, length, nulls, offset, buffers, children, dictionary = parts
+        stored = getattr(kind, "storage_type", kind)
+        if wide := _WITHOUT_VIEWS.get(str(stored)):
+            compact = restore((stored, *parts[1:])).cast(wide).cast(stored)
+            return kind, *compact.__reduce__()[1][0][1:]
+        if getattr(stored, "mode", "") == "dense" and sum(child[1] for child in children) > length:
+            raise pickle.PicklingError(
+                "a slice of a dense union holds the rows that were cut, so select them with .take()"
+            )
+        if dictionary:
+            self.categoricals.append(restore((stored, *parts[1:])))
+            dictionary = self._arrow_rows(restore, dictionary)
+        children = [self._arrow_rows(restore, child) for child in children]
+        return kind, length, nulls, offset, buffers, children, dictionary
 
 
 def _have_unused_categories(columns: list[Any]) -> bool:
     """Tell whether a category is in no row of any column. A scale's levels do not count."""
-    used = [column.remove_unused_categories().categories for column in columns]
-    unused = set()
-    for column, its_own in zip(columns, used, strict=True):
-        if not (column.ordered or id(column) in _received):
-            unused.update(column.categories.difference(its_own, sort=False))
-    return bool(unused and unused.difference(*used))
-
-
-def _chunks_share_dictionary(column: Any) -> bool:
-    if not (is_a(column.type, "pyarrow", "DictionaryType") and column.num_chunks > 1):
-        return False
-    first, *others = (chunk.dictionary for chunk in column.chunks)
-    return all(map(first.equals, others))
-
-
-def _arrow_rows(restore: Any, parts: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Compact a pickled Arrow array. Views, at any depth, keep the text of rows that were cut."""
-    kind, length, nulls, offset, buffers, children, dictionary = parts
-    stored = getattr(kind, "storage_type", kind)
-    if wide := _WITHOUT_VIEWS.get(str(stored)):
-        compact = restore((stored, *parts[1:])).cast(wide).cast(stored)
-        return kind, *compact.__reduce__()[1][0][1:]
-    if getattr(stored, "mode", "") == "dense" and sum(child[1] for child in children) > length:
-        raise pickle.PicklingError(
-            "a slice of a dense union holds the rows that were cut, so select them with .take()"
-        )
-    if dictionary:
-        trimmed = _without_unused_values(restore((stored, *parts[1:])))
-        *indices, dictionary = trimmed.__reduce__()[1][0][1:]
-        return kind, *indices, _arrow_rows(restore, dictionary)
-    children = [_arrow_rows(restore, child) for child in children]
-    return kind, length, nulls, offset, buffers, children, None
-
-
-def _without_unused_values(array: Any) -> Any:
-    """Return a dictionary array whose dictionary has only the values in use, in the same order."""
-    kind, used = array.type, array.indices.unique().drop_null().sort()
-    if kind.ordered or len(used) == len(array.dictionary):
-        return array
-    indices = import_module("pyarrow.compute").index_in(array.indices, used).cast(kind.index_type)
-    wide = _WITHOUT_VIEWS.get(str(kind.value_type), kind.value_type)  # `take` refuses views
-    values = array.dictionary.cast(wide).take(used).cast(kind.value_type)
-    return type(array).from_arrays(indices, values)
+    doubtful, used = set(), []
+    for column in columns:
+        if is_a(column, "pandas", "Categorical"):
+            categories, is_scale = column.categories, column.ordered
+            used.append(column.remove_unused_categories().categories)
+        else:
+            categories, is_scale = column.dictionary.to_pylist(), column.type.ordered
+            used.append([categories[n] for n in column.indices.unique().drop_null().to_pylist()])
+        if len(used[-1]) < len(categories) and not (is_scale or id(column) in _received):
+            doubtful.update(categories)
+    return bool(doubtful and doubtful.difference(*used))
 
 
 def _polars_rows(frame: Any) -> bytes:
