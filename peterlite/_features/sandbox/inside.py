@@ -210,7 +210,6 @@ class _SandboxWorker:
         except NotPlain as error:
             notes.append(f"[The result {self._cannot_leave(error)}. Give plain data or a frame.]")
             # A new value from a step that fails makes the host drop the earlier one too.
-            self.results[:] = [None]
             result = plain_data.dumps(None)
             outcome.is_error = True
         figures = self._drawn(self.figures[known:], notes)
@@ -228,7 +227,6 @@ class _SandboxWorker:
                 n: turn.entries[n].lost for n in watched.lost if turn.entries[n].is_unchecked
             },
             "result": result,
-            "is_new_result": bool(self.results),
             "images": self.images,
             "figures": figures,
             "drawn_from": sorted(self._streams.used) if self._streams else [],

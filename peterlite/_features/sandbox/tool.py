@@ -45,8 +45,7 @@ from ..._workspace.introspection import library_of
 from ..._workspace.undo.reach import words
 from ..teams import pickling
 from . import Sandbox, copying, plain_data
-from .grants import check_grants
-from .link import SandboxLink
+from .link import SandboxLink, check_grants
 from .plain_data import LARGEST_PICTURE, LIBRARIES
 from .undo import Held, SandboxVariables, Seen, StaysInSandbox, Version
 
@@ -129,8 +128,7 @@ class _StepReport(NamedTuple):
     copies: dict[str, bytes | str]  # of those, or else their types' names
     aliases: dict[str, str]  # those that are the same object as another variable
     unchecked: dict[str, str]  # and why
-    result: bytes | None
-    is_new_result: bool  # or else an earlier step's, which this one changed in place
+    result: bytes | None  # new, or an earlier step's that this one changed in place
     images: list[Image]
     figures: dict[int, bytes]  # new or redrawn, by a number that lasts for the turn
     drawn_from: list[str]
@@ -366,10 +364,9 @@ class _SandboxStep:
         changes = {v: _names(names) for v, names in report.changes.items() if v in Changes.VERBS}
         self._take_variables(report)
         gate.environment.inputs.note_changes(changes)
-        if report.result is not None:  # one that a failed step has changed is dropped, as if new
-            self._take_result(
-                copying.receive(report.result), report.is_new_result or report.is_error
-            )
+        if report.result is not None:
+            gate.state[_RESULT] = copying.receive(report.result)
+            gate.hand_back(gate.state[_RESULT])
         if tool_context.takes_images:
             tool_context.images += [
                 x for x in report.images[:_MOST_IMAGES] if len(x.data) <= LARGEST_PICTURE
@@ -396,16 +393,6 @@ class _SandboxStep:
         if gate.policy.mode != "plan":
             gate.environment.record_step(outcome.step)
         return outcome
-
-    def _take_result(self, value: Any, is_new: bool) -> None:
-        gate = self._gate
-        if is_new:
-            gate.hand_back(value)
-        elif self._has_result:
-            gate.value = value
-            if isinstance(gate, Turn) and gate.options.returns is None:
-                gate.record.value = value
-        gate.state[_RESULT] = value
 
     def _take_variables(self, report: _StepReport) -> None:
         gate, workspace, held = self._gate, self._workspace, self._worker.held
