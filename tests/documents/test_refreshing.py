@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 from support import call, cli, entries, py, python
@@ -307,6 +308,60 @@ def test_an_input_that_no_hash_covers_is_checked_by_the_output(code, monkeypatch
     with pytest.raises(DriftError, match="printed something else"):
         assert plain()["s"].text
     assert refresh("New.")["s"].text == run()["s"].text == "New."
+
+
+@pytest.mark.parametrize(
+    "codes",
+    [
+        ["import rates\nnet = rates.RATE"],
+        ["import rates as r\nnet = r.RATE"],
+        ["from rates import RATE as net"],
+        ["from rates import *\nnet = RATE"],
+        ["from rates import rate\nnet = rate()"],
+        ["import shop.rates\nnet = shop.rates.RATE"],
+        ["from shop import rates as r\nnet = r.RATE"],
+        ["def get():\n    import rates as r\n    return r.RATE\nnet = get()"],
+        ["import rates as r", "net = r.RATE"],
+        ["import rates\nnet = rates.RATE\nprint('Done.')"],
+        ["import rates\nnet = rates.RATE\nprint(net)\nundefined"],
+    ],
+)
+def test_a_value_in_a_module_that_the_block_imports_is_data(codes, monkeypatch):
+    def bring(rate, other=0):
+        for name in ("rates", "shop", "shop.rates"):
+            sys.modules.pop(name, None)
+        for file in ("rates.py", "shop/rates.py"):
+            Path(file).write_text(f"RATE = {rate}\nOTHER = {other}\ndef rate(): return RATE")
+
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    Path("shop").mkdir()
+    bring(1)
+    source = "s = peter('Net?', model=model, mode='yolo')"
+    record(*map(py, codes), "Old.", source=source)
+    assert blocks(SCRIPT)[0].unchecked
+    bring(1, other=5)
+    assert plain()["s"].text == "Old."
+    bring(22)
+    names = plain()
+    assert names["net"] == 22
+    with pytest.raises(DriftError, match=r"since: imported (shop\.)?rates\.RATE"):
+        assert names["s"].text
+    bring(22)
+    assert refresh("New.")["s"].text == "New."
+    bring(22)
+    assert run()["s"].text == "New."
+    bring(1)
+    assert run()["s"].text == "Old."
+    bring(1)
+
+
+@pytest.mark.parametrize("code", ["import os\nrate = os.getenv('RATE')", "rate = rates.RATE"])
+def test_a_block_is_not_called_fresh_on_inputs_that_only_a_run_can_read(code):
+    rates = ModuleType("rates")
+    rates.RATE = 1
+    record(py(code), "Done.", source="peter('Rate?', model=model, mode='yolo')", rates=rates)
+    assert " unchecked " in cli("blocks", "--check", SCRIPT).stdout
 
 
 def test_the_scripts_own_function_is_data_too():

@@ -26,7 +26,7 @@ from .hashes import attached_to
 from .layout import Document, PlacedBlock, PlacedStatement, is_ask, prompt_of
 from .rendering import Draft, given_digest
 from .replaying import Replay
-from .selecting import objecting_to_copies
+from .selecting import at_a_statement, objecting_to_copies
 
 
 class Recording:
@@ -86,7 +86,14 @@ class Recording:
             elif name == "write" and isinstance(given.get("path"), str):
                 self._inputs.replace_file(given["path"])
 
-        stop_listening = self.session.on("tool_start", note_reads)
+        def note_imports(_: Event) -> None:
+            if (record := note_record()) and record.code_steps:
+                self._inputs.read_imports(at_a_statement(record.code_steps[-1]))
+
+        listeners = [
+            self.session.on("tool_start", note_reads),
+            self.session.on("tool_end", note_imports),
+        ]
         has_failed = True
         try:
             with objecting_to_copies(self._conversation, is_recording=True):
@@ -94,7 +101,8 @@ class Recording:
             has_failed = False
             return session
         finally:
-            stop_listening()
+            for stop_listening in listeners:
+                stop_listening()
             record = note_record()
             self._inputs.opened(inputs.reads)
             if record and record.reply and not record.code:
@@ -122,9 +130,7 @@ class Recording:
 
     def _write(self) -> None:
         document, encoding = self._document, self._document.layout.file.encoding
-        draft = Draft(
-            self.statement, self.session, self._records, encoding, self._inputs.has_unreadable
-        )
+        draft = Draft(self.statement, self.session, self._records, encoding, self._inputs)
         draft.obstacle = (
             draft.obstacle
             or self._chain_obstacle(draft.touched)

@@ -104,9 +104,9 @@ def _check_data(found: PlacedBlock) -> tuple[tuple[str, ...], tuple[str, ...]]:
     changed = [] if any(not now.changed(each) for each in files) else now.changed(files[0])
     # The script may be run from another folder, or make the file before the call.
     missing = [name for name in changed if now.is_missing(name, recorded[name])]
-    unchecked = [n for n in recorded if n in missing or n.isidentifier() or n == hashes.EARLIER]
+    unchecked = [n for n in recorded if n in missing or not hashes.is_on_disk(n)]
     if "outside" in block.fields:
-        unchecked.append("what it gets from a server, a process or the clock")
+        unchecked.append("what it gets from a module, a server, a process or the clock")
     if "computed" in block.fields:
         unchecked.append("its prompt")
     if block.fields.get("data") == hashes.UNKNOWN or block.is_from_first_release:
@@ -134,7 +134,7 @@ _PREPARATIONS = (
 # Two lines, since Python would obey "encoding=x" in a comment on either of its first two.
 HEADING = ["# The code that an agent ran, as plain Python.", ""]
 # This check serves only `s.text`. An `if` replaces it, so that its body keeps its indentation.
-_WATCH = re.compile(r"^with peter\.same_output\(.\w+., copied=\[\]\):")
+_WATCH = re.compile(r"^with peter\.same_output\(.\w*., copied=\[\]\):")
 _FIXES = {
     "stale": "its call has changed. Record it again with `run --write`",
     "conflict": "its call has changed. Record it again with `run --overwrite`",

@@ -19,6 +19,7 @@ from ..._core.extensions import Spec
 from ..._core.risk import effects_of
 from ..._permissions.policy import risk
 from ..._system import audit
+from ..._tools.python import CodeStep
 from ..._workspace import tables
 from ..._workspace.caller import name_objects
 from ..._workspace.changes import is_hidden, some
@@ -124,9 +125,11 @@ def _names_column(node: ast.AST, column: str) -> bool:
 UNKNOWN = "unknown"  # as a block's `data`: nobody watched what its code read
 EARLIER = "^earlier"  # stands for the data of the conversation's earlier turns
 OUTPUT = "^output"  # begins the name of a step's output, which is known only once it has run
+IMPORTED = "^imported "  # begins the name of a value in a module that the block itself imports
 _DESCRIBED = "^description of "  # begins the name of what a describer said of an object
 _IN_MODULE = "^value "  # begins the name of a value in a module of the user's
 _WROTE = "^wrote "  # begins the name of a file that the code makes, which no listing counts
+_DOTTED_NAME = re.compile(r"(?<![\w.])\w+(?:\.\w+)*")
 _PICTURE = re.compile(r"\w+ \d+")
 _UNNAMED_METHOD = re.compile(r"[0-9a-f]{8}")  # as the first release wrote them
 
@@ -141,6 +144,8 @@ class InputHashes:
         self.shapes: dict[str, Shape] = {}
         self.has_unreadable = False  # an object's hash lacks a part, as an iterator's does
         self.before = set(workspace)
+        self.importing: set[str] = set()  # the ids of the steps that use an imported value
+        self._origins: dict[str, str] = {}  # each name that code has imported, and its full name
         self._workspace, self._named_files = workspace, Reads()
         self._results: set[str] = set()  # files that the call writes
         self._replaced: set[str] = set()  # those that nothing can have read before
@@ -187,6 +192,15 @@ class InputHashes:
             elif effect.path:
                 self._results.add(self._name(effect.path))
 
+    def read_imports(self, step: CodeStep) -> None:
+        """Note the values that a finished step took from the user's modules by an import."""
+        self._origins |= _origins(step.code)
+        written = (name.partition(".") for name in _DOTTED_NAME.findall(step.code))
+        full = [self._origins[a] + dot + b for a, dot, b in written if a in self._origins]
+        for name in module_values(" ".join(full), dict(sys.modules), with_imports=False):
+            self._hashes.setdefault(IMPORTED + name, self._hash(value_of(name, {})))
+            self.importing.add(step.call_id)
+
     def read_file(self, path: str) -> None:
         """Note a file by its name, unless the call has written it first."""
         path = audit.resolved(os.path.expanduser(path))
@@ -228,7 +242,7 @@ class DataNow:
         for name in stored:
             if name.startswith(_WROTE):
                 self._files.disregard(os.path.expanduser(name.removeprefix(_WROTE)))
-        known = (name for name in stored if not name.startswith(OUTPUT))
+        known = (name for name in stored if not name.startswith((OUTPUT, IMPORTED)))
         return [name for name in known if self.hash(name, stored[name]) != stored[name]]
 
     def hash(self, name: str, like: str) -> str:
@@ -251,7 +265,8 @@ class DataNow:
             return ""
         if is_file(name):
             return _spelled(self._files.hash_now(name)) if method else _first_file_hash(name)
-        obj = value_of(name.removeprefix(_DESCRIBED).removeprefix(_IN_MODULE), self._objects)
+        variable = name.removeprefix(_DESCRIBED).removeprefix(_IN_MODULE).removeprefix(IMPORTED)
+        obj = value_of(variable, self._objects)
         if obj is UNSET:
             return MISSING
         if name.startswith(_DESCRIBED):
@@ -290,9 +305,9 @@ def is_on_disk(name: str) -> bool:
     return is_file(name) or name.startswith(_WROTE)
 
 
-def outputs_in(hashes: Mapping[str, str]) -> dict[str, str]:
-    """Return the hashes that are of a step's output."""
-    return {name: value for name, value in hashes.items() if name.startswith(OUTPUT)}
+def known_late(hashes: Mapping[str, str]) -> dict[str, str]:
+    """Return the hashes that can be checked only once a step has run."""
+    return {name: value for name, value in hashes.items() if name.startswith((OUTPUT, IMPORTED))}
 
 
 def described(names: Iterable[str]) -> str:
@@ -312,6 +327,22 @@ def from_field(field: str) -> dict[str, str]:
     """Parse the `data` field of a block's header."""
     pairs = (pair.rpartition(":") for pair in field.split(",") if ":" in pair)
     return {name.replace("%2C", ","): value for name, _, value in pairs}
+
+
+def _origins(code: str) -> dict[str, str]:
+    """Map each name that the code's imports bind to its full name, as `np` to `numpy`."""
+    found: dict[str, str] = {}
+    for node in ast.walk(parse(code)):
+        if isinstance(node, ast.Import):
+            packages = (alias.name.partition(".")[0] for alias in node.names if not alias.asname)
+            found |= {name: name for name in packages}
+            found |= {alias.asname: alias.name for alias in node.names if alias.asname}
+        elif isinstance(node, ast.ImportFrom) and node.module in sys.modules:
+            names = {alias.asname or alias.name: alias.name for alias in node.names}
+            if "*" in names:
+                names = {name: name for name in dir(sys.modules[node.module])}
+            found |= {bound: f"{node.module}.{name}" for bound, name in names.items()}
+    return found
 
 
 def _file_hashes(reads: Reads) -> dict[str, str]:

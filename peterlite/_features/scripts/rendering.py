@@ -36,7 +36,7 @@ from .block import (
     parse,
 )
 from .formats import is_magic, split
-from .hashes import UNKNOWN
+from .hashes import UNKNOWN, InputHashes
 from .layout import PlacedStatement, prompt_of
 from .selecting import Outline, TurnPart, first_few, listed
 
@@ -54,8 +54,8 @@ class RenderedTurn:
 
     With an `obstacle`, the lines cannot replace the turn; with a `gap`, they lack part of its work.
     Each is the index of the line concerned, and a clause that says why. With `checks`, the lines
-    refuse data that does not fit the values which the model has copied. With `has_unreadable`, some
-    object cannot be hashed, so they check every output.
+    refuse data that does not fit the values which the model has copied. `inputs` has what its
+    code was seen to read.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class RenderedTurn:
         encoding: str,
         *,
         checks: bool = False,
-        has_unreadable: bool = False,
+        inputs: InputHashes | None = None,
     ) -> None:
         self.lines: list[str] = []
         self.obstacle: tuple[int, str] | None = None
@@ -77,10 +77,10 @@ class RenderedTurn:
         self._written: set[str] = set()
         self._needs_figure = _drew_beside_other_figures(record)
         self._outline, self._checks = Outline(record, workspace), checks
-        self._outline.watch_outputs(from_the_start=has_unreadable)
+        self._outline.watch_outputs(inputs)
         self.copied = self._outline.uncheckable
         parts = self._outline.parts
-        self.reads_outside = any(part.is_watched for part in parts)
+        self.reads_outside = self._outline.has_read_unseen
         for index, part in enumerate(parts, 1):
             if isinstance(part.item, str):
                 self._add_label("Steer", part.item)
@@ -179,9 +179,10 @@ class RenderedTurn:
     def _kept_code(self, part: TurnPart, step: CodeStep) -> str:
         is_checked = self._checks and bool(step.digest and (part.copied_later or part.is_watched))
         code = self._outline.code(part, is_checked=is_checked)
-        if not (is_checked and parse(code).body):
+        if not ((is_checked or part.imports_values) and parse(code).body):
             return code
-        check = f"peter.same_output({step.digest!r}, copied={first_few(part.copied_later)!r})"
+        printed = step.digest if is_checked else ""
+        check = f"peter.same_output({printed!r}, copied={first_few(part.copied_later)!r})"
         return f"with {check}:\n{indented(code)}"
 
     def _failed_with_effects(self, step: CodeStep) -> list[ast.stmt]:
@@ -268,12 +269,12 @@ class Draft:
         session: Session,
         records: list[Record],
         encoding: str,
-        has_unreadable: bool = False,
+        inputs: InputHashes | None = None,
     ) -> None:
         self._statement, self._records, self._encoding = statement, records, encoding
         self._session = session
         self._turns = [
-            RenderedTurn(r, session.workspace, encoding, checks=True, has_unreadable=has_unreadable)
+            RenderedTurn(r, session.workspace, encoding, checks=True, inputs=inputs)
             for r in records
         ]
         self._applied = [turn for turn, r in zip(self._turns, records, strict=True) if r.applied]

@@ -85,7 +85,8 @@ class Replay:
         self._present: dict[str, str] = {}  # the hashes of that data as the block finds it
         self._stored: list[RefreshedAnswer] = []  # from refreshes on this data, oldest first
         self._watched = "outside" in found.block.fields  # it reads a server, a process or the clock
-        self._outputs: dict[str, str] = {}  # the digests of checked outputs that have differed
+        self._outputs: dict[str, str] = {}  # the outputs and imported values that have differed
+        self._to_import: dict[str, str] = {}  # the hashes of imported values not yet compared
         undone = found.block.listed("undone")
         # Of a chain, only the last turn that stays has an answer that the script can read.
         stay = [n for n in range(len(found.owner.links)) if str(n + 1) not in undone]
@@ -107,9 +108,14 @@ class Replay:
         return not (self._why_outdated() or "outside" in self._block.fields)
 
     @property
+    def _other_data(self) -> list[str]:
+        """Return the names of all the data that has been found to differ so far."""
+        return [*self._changed, *(n for n in self._outputs if n.startswith(hashes.IMPORTED))]
+
+    @property
     def _refreshed(self) -> RefreshedAnswer | None:
         """Return the newest refreshed answer that fits the outputs so far, if one is needed."""
-        fitting = [one for one in self._stored if hashes.outputs_in(one.data) == self._outputs]
+        fitting = [one for one in self._stored if hashes.known_late(one.data) == self._outputs]
         return fitting[-1] if fitting and self._why_outdated() else None
 
     def take(self, call: Call) -> Session:
@@ -172,24 +178,25 @@ class Replay:
     def _check_copies(self, objects: Mapping[str, Any]) -> None:
         """Refuse other data to code that holds values for which it has no output to check."""
         copied = read_label("Copied", self._block.body)
+        changed = hashes.described(self._other_data)
         remedy = " and delete the line `## Copied:`"
         if self._block.is_from_first_release:  # which did not look for them
             copied = listed(copies_in_block(self._block.body, self._prompts, dict(objects)))
             remedy = ""
-        if copied and self._changed:
+        if copied and changed:
             raise DriftError(
                 f"{self._found.where()}: this block holds {copied}, which the model typed in from "
-                f"the data that it saw, and that has changed: {hashes.described(self._changed)}. "
+                f"the data that it saw, and that has changed: {changed}. "
                 f"Make the code compute it{remedy}, or {self._document.how_to_record()}"
             )
 
     def _why_outdated(self) -> str:
         if self._is_data_unknown:
             return "it is not known on what data"
-        if self._changed:
-            return f"the data has changed since: {hashes.described(self._changed)}"
-        if self._outputs:
+        if not self._changed and any(name.startswith(hashes.OUTPUT) for name in self._outputs):
             return "its code has printed something else this time"
+        if self._other_data:
+            return f"the data has changed since: {hashes.described(self._other_data)}"
         return "the code has been edited since" if self._block.is_code_edited else ""
 
     def _replay_turn(self, call: Call) -> None:
@@ -217,7 +224,9 @@ class Replay:
     def _begin(self, now: DataNow) -> None:
         """Prepare for the block to run, once the last call has been answered."""
         block = self._block
-        self._present = {name: now.hash(name, then) for name, then in self._data.items()}
+        self._to_import = hashes.known_late(self._data)
+        early = (name for name in self._data if name not in self._to_import)
+        self._present = {name: now.hash(name, self._data[name]) for name in early}
         self._settle_answers()
         reruns.pop(block.id, None)
         if self._document.refreshes:
@@ -247,6 +256,17 @@ class Replay:
             numbers = self._block.fields.get("unverified", "").split()
             self._records[-1].unverified = [unquote(number) for number in numbers]
         self._note_data(answer.data if answer else self._present | self._outputs)
+
+    def check_imports(self) -> None:
+        """Compare the values in the user's modules that the block has imported by now."""
+        now = DataNow({}, None)
+        for name, then in list(self._to_import.items()):
+            if not now.is_missing(name, then):
+                del self._to_import[name]
+                if now.hash(name, then) != then:
+                    self._outputs[name] = now.hash(name, then)
+        self._check_copies(self.session.workspace)
+        self._settle_answers()
 
     def note_other_output(self, recorded: str, now: str) -> None:
         """Outdate the answer, because a checked step has printed something new."""
@@ -440,11 +460,14 @@ def same_output(recorded: str, copied: list[Any], caller: FrameType) -> Iterator
     """Compare what the code inside prints with the `recorded` digest.
 
     A difference raises if values were `copied` from the output, and else outdates the answer.
+    The values that the code has imported are compared too, and with no digest only those are.
     """
     with captured() as printed:
         yield
     running, now = _running_replay(caller), output_digest("".join(printed))
-    if now == recorded:
+    if running:
+        running[0].check_imports()
+    if recorded in (now, ""):
         return
     if not copied:
         if running:

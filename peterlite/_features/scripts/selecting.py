@@ -26,7 +26,7 @@ from ..._workspace.introspection import reached
 from .block import is_result, parse, span, substitute
 from .copied import CopiedValue, CopyFinder, Output, numbers_in
 from .formats import split
-from .hashes import reads_unseen
+from .hashes import InputHashes, reads_unseen
 from .layout import last_name
 
 
@@ -104,7 +104,7 @@ class TurnPart:
     """Holds one item of a turn, with its statements and the values that each has copied."""
 
     def __init__(self, item: Item) -> None:
-        self.item = _at_a_statement(item) if isinstance(item, CodeStep) else item
+        self.item = at_a_statement(item) if isinstance(item, CodeStep) else item
         self.step = self.item if isinstance(self.item, CodeStep) else None
         self.statements = parse(_code_of(self.item)).body
         self.id = self.step.call_id if self.step else getattr(item, "id", "")
@@ -113,6 +113,7 @@ class TurnPart:
         self.is_kept = True
         self.copied_later: list[object] = []  # values that later code copied from its output
         self.is_watched = False  # its output may differ although no file or variable does
+        self.imports_values = False  # from a module of the user's, which are checked after it
 
     @property
     def only_looks(self) -> bool:
@@ -242,14 +243,16 @@ class Outline:
                 if sources or preview.holds(str(value)):
                     self.copied.append(value)
 
-    def watch_outputs(self, *, from_the_start: bool) -> None:
-        """Mark the outputs from the first step on that reads what no hash covers."""
-        has_read, is_seeded = from_the_start, False
+    def watch_outputs(self, inputs: InputHashes | None) -> None:
+        """Mark the outputs from the first step on that reads what no hash covers beforehand."""
+        has_read, is_seeded = bool(inputs and inputs.has_unreadable), False
         for part in self.parts:
             if part.step and part.is_kept:
                 is_seeded = is_seeded or ".seed(" in part.step.code
                 is_random = part.step.drew and not is_seeded
-                has_read = has_read or is_random or reads_unseen(part.step.code, self._workspace)
+                part.imports_values = bool(inputs and part.id in inputs.importing)
+                has_read = has_read or is_random or part.imports_values
+                has_read = has_read or reads_unseen(part.step.code, self._workspace)
                 self.has_read_unseen = has_read
                 is_whole = not (part.step.error or part.replaced)
                 part.is_watched = has_read and is_whole and bool(part.step.output)
@@ -367,7 +370,7 @@ def _users_words(record: Record) -> list[str]:
     return [record.prompt, record.facts.get("system") or "", *steers, *told]
 
 
-def _at_a_statement(step: CodeStep) -> CodeStep:
+def at_a_statement(step: CodeStep) -> CodeStep:
     """Move a failed step's cut back to a statement's start; a semicolon can misplace it."""
     while True:
         try:
