@@ -16,8 +16,10 @@ from peterlite import (
     FakeModel,
     PeterWarning,
     ReplayError,
+    UsageError,
     blocks,
     document,
+    export,
 )
 from peterlite._workspace.timeouts import Timeout
 
@@ -182,6 +184,20 @@ def test_the_state_after_a_step_that_failed_is_reproduced(failing, is_kept):
     left = record(py("a = 1"), py(failing), py("b = len(xs)"), "Done.")
     names = plain()
     assert (names["xs"], names["b"], "try:" in text()) == (left["xs"], left["b"], is_kept)
+
+
+def test_a_statement_that_failed_partway_is_not_run_on_other_data():
+    failing = py("for n, x in enumerate(xs):\n    xs[n] = 2 * x + 0")
+    mending = py("xs[-1] = 2 * int(xs[-1])")
+    record(failing, mending, "Doubled.", source="peter('Double.', xs, ASK)", xs=[1, "2"])
+    assert plain(xs=[1, "2"])["xs"] == [2, 4]
+    with pytest.raises(DriftError, match=r"failed partway.*changed: xs"):
+        plain(xs=[1, 2])  # the loop would get to the end, and the last would be doubled twice
+    with pytest.raises(UsageError, match="failed partway"):
+        export(SCRIPT, "out.py")
+    change("xs[-1] = 2 * int(xs[-1])", "")
+    change("2 * x + 0", "2 * int(x)")
+    assert plain(xs=[1, 2])["xs"] == [2, 4]
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,15 @@ def test_a_script_that_is_run_from_a_string_does_its_work_once():
     assert from_a_string(text())["xs"] == [1]
 
 
+def test_a_script_that_is_given_to_python_as_text_needs_no_file():
+    write("xs = []\npeter('Add.', xs, mode='auto', model=globals().get('model'))\nprint(xs)")
+    run(*ADD)
+    source = text()
+    Path("cassettes/job.jsonl").unlink()
+    SCRIPT.unlink()
+    assert python("-c", source).stdout == "count 1\n[1]\n"
+
+
 def test_knitr_is_refused_since_it_would_do_the_work_twice(monkeypatch):
     write(JOB)
     Path("a.Rmd").write_text(f"```{{python}}\n{text()}```\n")

@@ -168,6 +168,11 @@ class ScriptBlock:
         return self.fields["code"] != code_digest(self.body)
 
     @property
+    def repeats_a_failure(self) -> bool:
+        """Tell whether it has a statement that failed partway, in code that nobody has edited."""
+        return "partial" in self.fields and not self.is_code_edited
+
+    @property
     def identity(self) -> str:
         """Return a hash of the request and the code."""
         asked = [self.fields.get("call"), self.fields.get("given")]

@@ -193,6 +193,10 @@ class ExportEdits:
             raise refusal(where, "its value is from a run that did not finish. Record it again")
         if "gap" in block.fields:
             raise refusal(where, "its block lacks the work of a statement that was stopped")
+        if block.repeats_a_failure:
+            raise refusal(
+                where, "its block repeats a statement that failed partway. Mend its `try`"
+            )
         if copied := read_label("Copied", block.body):
             raise refusal(where, f"its block holds {copied}, which fits only the recorded data")
         if "computed" in block.fields:

@@ -496,12 +496,16 @@ def refuse_knitr(namespace: dict[str, Any]) -> None:
 
 
 def file_of(code: CodeType) -> tuple[str, bytes]:
-    """Find the file in this folder whose text was run from a string, if it has blocks."""
-    for path in sorted(Path.cwd().glob("*.py")):
+    """Find the source of code that was run from a string, if it has blocks.
+
+    It may be a file in this folder, or the argument of `python -c`.
+    """
+    places: list[Path | str] = [*sorted(Path.cwd().glob("*.py")), *sys.orig_argv]
+    for place in places:
         with contextlib.suppress(OSError, SyntaxError, ValueError):
-            data = read_regular(path)
+            data = read_regular(place) if isinstance(place, Path) else os.fsencode(place)
             if b"# >>> peter:" in data and _compiled(data, code.co_filename) == code:
-                return str(path), data
+                return str(place) if isinstance(place, Path) else code.co_filename, data
     return code.co_filename, b""
 
 

@@ -70,6 +70,7 @@ class RenderedTurn:
         self.lines: list[str] = []
         self.obstacle: tuple[int, str] | None = None
         self.gap: tuple[int, str] | None = None
+        self.repeats_a_failure = False  # later lines rest on where a statement failed
         self.touched: set[str] = set()
         self.outputs: list[str] = []  # of the steps that are kept
         self._results = {message.call_id: message for message in record.messages}
@@ -165,6 +166,7 @@ class RenderedTurn:
                 "Run", f"This failed with {kind}, but may have changed something first."
             )
             self._code(ast.unparse(attempt))
+            self.repeats_a_failure = True
         elif step.error and step.rest:
             self._add_label("Run", f"The statement after this failed with {kind}, and is left out.")
         half = step.output[: len(step.output) // 2]  # a result that was printed shows twice
@@ -320,6 +322,7 @@ class Draft:
             "status": "" if last.status == "idle" else last.status,
             "undone": ",".join(undone),
             "gap": "stopped" if any(turn.gap for turn in self._turns) else "",
+            "partial": "1" if any(turn.repeats_a_failure for turn in self._applied) else "",
             "model": last.reply.model if last.reply else "",
             "objects": ",".join(n for r in self._records for n in r.facts.get("objects", ())),
             "computed": "1" if is_computed else "",

@@ -164,7 +164,7 @@ class Replay:
                 f"{where}: {'; '.join(lost)}, which this block uses. Edit the block, or "
                 f"{self._document.how_to_record()}"
             )
-        self._check_copies(objects)
+        self._require_its_data(objects)
         if changed:
             warn(f"{where}: since this block was recorded, {'; '.join(changed)}.")
         for early in self._document.layout.between(self.statement, self._found):
@@ -175,15 +175,22 @@ class Replay:
         if block.fields.get("gap") == "stopped":
             warn(f"{where}: this block lacks the work of a statement that was stopped partway.")
 
-    def _check_copies(self, objects: Mapping[str, Any]) -> None:
-        """Refuse other data to code that holds values for which it has no output to check."""
+    def _require_its_data(self, objects: Mapping[str, Any]) -> None:
+        """Refuse other data to code that fits only its own, and has no output to check that by."""
+        if not (changed := hashes.described(self._other_data)):
+            return
+        if self._block.repeats_a_failure:
+            raise DriftError(
+                f"{self._found.where()}: this block repeats a statement that failed partway, and "
+                f"it may stop elsewhere now that the data has changed: {changed}. Mend the code "
+                f"in its `try` and after it, or {self._document.how_to_record()}"
+            )
         copied = read_label("Copied", self._block.body)
-        changed = hashes.described(self._other_data)
         remedy = " and delete the line `## Copied:`"
         if self._block.is_from_first_release:  # which did not look for them
             copied = listed(copies_in_block(self._block.body, self._prompts, dict(objects)))
             remedy = ""
-        if copied and changed:
+        if copied:
             raise DriftError(
                 f"{self._found.where()}: this block holds {copied}, which the model typed in from "
                 f"the data that it saw, and that has changed: {changed}. "
@@ -265,7 +272,7 @@ class Replay:
                 del self._to_import[name]
                 if now.hash(name, then) != then:
                     self._outputs[name] = now.hash(name, then)
-        self._check_copies(self.session.workspace)
+        self._require_its_data(self.session.workspace)
         self._settle_answers()
 
     def note_other_output(self, recorded: str, now: str) -> None:
