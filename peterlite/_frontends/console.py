@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import __version__
 from .._agent.conversation import Conversation
@@ -24,6 +24,7 @@ from .._agent.session import Internals, Session
 from .._core.concurrency import Cancelled
 from .._core.errors import BlockedError, BudgetError, PeterError, PeterWarning, UsageError
 from .._core.messages import Event
+from .._features.scripts.saving import OwnCode, SessionScript
 from .._permissions.policy import MODES
 from .._replay.active import open_paths
 from .._workspace.caller import default_workspace, name_objects
@@ -32,15 +33,11 @@ from .._workspace.held_secrets import notice_secrets
 from .._workspace.introspection import is_peterlites
 from .._workspace.timeouts import interruptible
 from .._workspace.undo.reach import words
-from . import mentions, own_code, slash_commands
+from . import slash_commands, typed_input
 from .keyboard import InputHelper
 from .line_input import LineFront
 from .rendering import Screen, shortened, table, wrapped
 from .transcript import Transcript
-
-if TYPE_CHECKING:
-    from .own_code import OwnCode, SessionScript
-
 
 _COMMAND = re.compile(r"/([\w:-]*)(?:\s+(.*))?", re.S)
 
@@ -132,8 +129,8 @@ class Console:
             raise UsageError("No model is set up. /login helps you choose one.")
         workspace = self.session.workspace
         named = {name: workspace[name] for name in self.to_attach if name in workspace}
-        objects, files = mentions.attached(text, workspace, self.conversation.options)
-        if missing := mentions.unknown(text, workspace):
+        objects, files = typed_input.attachments(text, workspace, self.conversation.options)
+        if missing := typed_input.unknown_mentions(text, workspace):
             self.say(missing, "warn")
         self._open(text, named | objects, files)
 
@@ -253,7 +250,7 @@ class Console:
         elif text.lstrip("!") in ("exit", "quit", "exit()", "quit()"):  # Python's closes stdin
             self.is_over = True
         elif text.startswith("!"):
-            self._run_own(own_code.typed_code(text), tell=not text.startswith("!!"))
+            self._run_own(typed_input.typed_code(text), tell=not text.startswith("!!"))
         elif text:
             self.send(text)
 
@@ -289,7 +286,7 @@ class Console:
             raise UsageError("Put Python after the !, such as !len(df).")
         try:
             with self.front.released():
-                ran = own_code.run_own_code(code, self.session.workspace)
+                ran = typed_input.run_own_code(code, self.session.workspace)
         except SystemExit:
             self.is_over = True
             return
@@ -301,7 +298,7 @@ class Console:
             is_private = self.conversation.options.context == "schema"
             workspace = self.conversation.workspace
             notice_secrets({name: workspace.get(name) for name in words(code)}, ran.output)
-            told = own_code.told_to_agent(code, ran, withhold=is_private)
+            told = typed_input.told_to_agent(code, ran, withhold=is_private)
             note = tagged("user_ran", ["\nIts output:\n".join(told)])
             self.conversation.notes.append(note)
             self._told[note] = "\n".join(told)
@@ -322,10 +319,9 @@ class Console:
     def _save(self) -> None:
         if script := self.script:
             self.script = None  # after a failure, until /doc names another
-            caveat = script.update()
-            self.script = script
-            if caveat:
+            for caveat in script.update():
                 self.say(caveat, "warn")
+            self.script = script
 
     @contextlib.contextmanager
     def _warnings_shown(self) -> Iterator[None]:

@@ -26,7 +26,7 @@ from .._system.terminal import ipython_shell
 from .._workspace.execute import error_line
 from .._workspace.figures import Figure
 from .._workspace.timeouts import Timeout
-from . import mentions, transcript
+from . import transcript, typed_input
 from .rendering import UNLIMITED, Line, Screen, clean, plain, shortened, wrapped
 from .transcript import Transcript
 
@@ -317,11 +317,11 @@ class _Magic:
         self._limits = {k: v for k, v in (self._limits | given).items() if (k, v) in _LIMITS}
         if not session:
             given = self._limits | given | {"workspace": names}
-        found = mentions.found(prompt, names)
+        found = typed_input.mentions(prompt, names)
         objects = [names[x] for x, is_file in found.items() if not is_file]
         call = unmade_call(harness, session, prompt, objects, given, self._caller())
-        call.named, call.files = mentions.attached(prompt, names, call.options)
-        if missing := mentions.unknown(prompt, names):
+        call.named, call.files = typed_input.attachments(prompt, names, call.options)
+        if missing := typed_input.unknown_mentions(prompt, names):
             terminal.tell(missing)
         try:
             with _shown(call.session):

@@ -24,7 +24,7 @@ from .._system import places, settings
 from .._system.files import write_atomically
 from .._system.secrets import redact
 from .._system.terminal import printable
-from . import mentions, slash_commands
+from . import slash_commands, typed_input
 from .line_input import ACTIONS, MENU, PASTE, PROMPT, Editor, continued, is_unfinished
 from .rendering import Line, fitting, plain, shortened, wrapped
 from .transcript import Transcript
@@ -62,7 +62,7 @@ class InputHelper:
 
     def has_mentions(self, text: str) -> bool:
         """Tell whether the text mentions a variable or a file."""
-        return bool(mentions.found(text, self._console.session.workspace))
+        return bool(typed_input.mentions(text, self._console.session.workspace))
 
     def complete(self, editor: Editor, *, finish: bool) -> str:
         """Complete the word before the cursor. Return the choices if there are several."""

@@ -18,6 +18,7 @@ from .._core import extensions
 from .._core.errors import PeterError, UsageError, choose
 from .._core.model import Model, Request
 from .._core.tools import ToolSource
+from .._features.scripts.saving import SessionScript, about_masks, export_session
 from .._models import provider
 from .._models.choose import DefaultModel, NoModelError, OnlyModel, name_if_chosen, resolve
 from .._models.listing import providers
@@ -29,7 +30,6 @@ from .._tools import Selection
 from .._workspace.changes import counted
 from .._workspace.undo.report import CONFLICT, LEFT_ALONE, Report
 from .markdown import column_changes
-from .own_code import SessionScript, export_with_own_code
 from .rendering import shortened, wrapped
 from .transcript import call_row, code_step, spending
 
@@ -468,8 +468,10 @@ def _do_export(console: Console, name: str) -> None:
     """Write the session's code as plain Python."""
     if not name:
         raise UsageError("Name a new file: /export analysis.py")
-    path = export_with_own_code(name.strip("\"'"), console.session, console.own_code)
+    path = export_session(console.session, name.strip("\"'"), console.own_code)
     console.say(f"Wrote {path}, which needs no peterlite.")
+    for caveat in about_masks(path):
+        console.say(caveat, "warn")
 
 
 def _do_leave(console: Console, text: str) -> None:

@@ -10,7 +10,7 @@ from support.documents import SCRIPT, change, plain, run, statuses, text, write
 
 from peterlite import DriftError, FakeModel, UsageError, export, peter
 from peterlite._features.scripts import formats
-from peterlite._features.scripts.exporting import save_session
+from peterlite._features.scripts.saving import SessionScript
 
 SUM = [py("xs.append(3)\npeter.result(sum(xs))"), "It is 6."]
 JOB = "xs = [1, 2]\ns = peter('Add.', xs, ASK)"
@@ -137,11 +137,17 @@ def test_a_session_that_needs_peterlite_is_refused(replies):
         session(*replies).export("out.py")
 
 
+def test_a_session_whose_code_holds_a_copied_value_is_not_exported():
+    s = session(py("print(sum(xs) + 770)"), py("peter.result(773)"), "It is 773.", xs=[1, 2])
+    with pytest.raises(UsageError, match="turn 1: its code holds 773"):
+        s.export("out.py")
+
+
 def test_a_session_is_saved_as_a_script_that_replays():
     s = session(py("xs.clear()"), "Cleared.", *SUM, py("s = len(xs)"), "Three.", xs=[1, 2])
     s.undo()
     s.ask("Add.", s.workspace["xs"], system="Be brief.").ask("Count.")
-    save_session(s, SCRIPT, {0: ["xs = [1, 2]"], 3: ["n = s + 1"]})
+    SessionScript(SCRIPT, s, {0: ["xs = [1, 2]"], 3: ["n = s + 1"]})
     names = plain()
     assert (names["xs"], names["n"], statuses()) == ([1, 2, 3], 4, ["fresh"] * 2)
     assert "#~ xs.clear()" in text()

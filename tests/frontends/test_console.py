@@ -283,6 +283,27 @@ def test_a_saved_session_replays_and_exports(talk):
     assert python("-I", "-S", "plain.py").stdout == "6 3.0 [1, 2, 3]\n"
 
 
+@pytest.mark.parametrize(
+    ("name", "value"), [("PASS", "round-2024"), ("token", "state-of-the-art-2024")]
+)
+def test_saved_code_keeps_a_string_that_was_only_hidden_from_the_model(talk, name, value):
+    lines = f"!{name} = {value!r}\nGo.\n!print(len({value!r}))\n/doc talk.py\n/export plain.py"
+    assert value not in talk(lines, ["Done."]).sent[0]
+    assert cli("talk.py").stdout == python("plain.py").stdout == f"{len(value)}\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("password", "hunter-22"), ("token", "Zq81xKp4Lm20aB7cTT")]
+)
+def test_saved_code_without_its_secret_does_not_run(talk, name, value):
+    lines = f"!{name} = {value!r}\n!print(len({value!r}))\n/doc talk.py\n/export plain.py\n!x = 1"
+    assert talk(lines).shown.count("put it back") == 2
+    for file in ("talk.py", "plain.py"):
+        assert value not in Path(file).read_text()
+        done = python(file)
+        assert (done.stdout, "A secret is masked" in done.stderr) == ("", True)
+
+
 def test_a_saved_plan_picture_or_half_line_does_not_stop_the_replay(talk):
     Path("plot.png").write_bytes(b"\x89PNG\r\n\x1a\n\0")
     lines = "!xs = ['é']; 1 / 0; xs = 0\n/plan Clear.\n/plan\nSee @plot.png\n!print(len(xs))\n"

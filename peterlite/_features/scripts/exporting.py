@@ -1,4 +1,4 @@
-"""List a recorded file's blocks, or write the file or a session to a new script or notebook."""
+"""List a recorded file's blocks, or write the file anew without any use of peterlite."""
 
 from __future__ import annotations
 
@@ -6,30 +6,24 @@ import ast
 import builtins
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any, TypeGuard
 
-from ..._agent.conversation import Record
-from ..._agent.session import Internals, Session
-from ..._analysis.names import Names, names_read
+from ..._analysis.names import Names
 from ..._core.errors import UsageError
-from ..._core.messages import Image
 from ..._replay import active, format
 from ..._system.files import write_atomically
-from ..._system.secret_shapes import is_strong
-from ..._system.secrets import redact, redact_known
+from ..._system.secrets import redact_known
 from ..._workspace.figures import Figure
 from . import formats, hashes
 from .block import (
     KEPT_SESSION,
     PACKAGE,
     TURN,
-    commented_out,
     embeddable_lines,
     escaped,
     is_result,
@@ -41,7 +35,6 @@ from .block import (
 from .formats import as_path
 from .layout import Layout, Place, PlacedBlock, PlacedStatement, is_ask, last_name, prompt_of
 from .refreshing import answers_to
-from .rendering import Draft, RenderedTurn, given_digest
 from .runners import layout_of, require_plain_python
 
 
@@ -393,20 +386,20 @@ _TURN_LINES = re.compile(
 
 def export_file(path: str | os.PathLike[str], to: str | os.PathLike[str]) -> Path:
     """Write a recorded file to the new file `to`, without any use of peterlite."""
-    file, target = formats.read(as_path("path", path)), _new_path(to)
+    file, target = formats.read(as_path("path", path)), new_path(to)
     layout = Layout(file).require_python()
     layout.require_no_duplicate()
     is_converted = target.suffix.lower() != file.path.suffix.lower()
     is_new_notebook = is_converted and formats.kind_of(target) is formats.NotebookFile
     data = file.edited(ExportEdits(layout, file.encoding, with_prompts=is_new_notebook).edits)
     if not is_converted:
-        return _write_new(target, data)
+        return write_new(target, data)
     if formats.kind_of(target) is formats.ScriptFile:
         require_plain_python(layout, with_magic=True)
     cells = _cells(type(file)(file.path, data), target)
     if is_new_notebook:
-        return _write_new(target, formats.new_notebook([c for one in cells for c in _by_turn(one)]))
-    return _write_new(target, formats.new_file(target, cells))
+        return write_new(target, formats.new_notebook([c for one in cells for c in _by_turn(one)]))
+    return write_new(target, formats.new_file(target, cells))
 
 
 def _by_turn(lines: list[str]) -> Iterator[formats.Json]:
@@ -416,127 +409,29 @@ def _by_turn(lines: list[str]) -> Iterator[formats.Json]:
     for turn in _TURN_LINES.finditer(text):
         if layout.at(0, text.count("\n", 0, turn.start()) + 1):  # it is inside a string
             continue
-        yield from _code_cells(text[start : turn.start()].split("\n"))
+        yield from code_cells(text[start : turn.start()].split("\n"))
         body = turn[0].split("\n")
         printed = "\n".join(line[3:] for line in body if line.startswith("#>"))
         prompt, answer = read_label("Prompt", body), read_label("Answer", body)
-        yield from _turn_cells(prompt, turn["code"].split("\n"), [printed], answer)
+        yield from turn_cells(prompt, turn["code"].split("\n"), [printed], answer)
         start = turn.end()
-    yield from _code_cells(text[start:].split("\n"))
+    yield from code_cells(text[start:].split("\n"))
 
 
-def _turn_cells(
+def turn_cells(
     prompt: str, code: list[str], shown: Sequence[str | Figure], answer: str
 ) -> Iterator[formats.Json]:
+    """Yield a notebook's cells for one turn: its prompt, its code and outputs, and its answer."""
     yield formats.text_cell("Prompt", redact_known(prompt))
-    yield from _code_cells([line for line in code if not line.startswith("#>")], shown)
+    yield from code_cells([line for line in code if not line.startswith("#>")], shown)
     if answer:
         yield formats.text_cell("Answer", redact_known(answer))
 
 
-def _code_cells(lines: list[str], shown: Sequence[str | Figure] = ()) -> list[formats.Json]:
+def code_cells(lines: list[str], shown: Sequence[str | Figure] = ()) -> list[formats.Json]:
+    """Return a notebook's cell of these lines, or none if they are blank."""
     text = "\n".join(lines).strip("\n")
     return [formats.code_cell(text.split("\n"), shown)] if text else []
-
-
-def export_session(session: Session, to: str | os.PathLike[str]) -> Path:
-    """Write each turn that was not undone as a cell. `peter.result(x)` sets `peter_result`."""
-    target = _new_path(to)
-    cells: list[list[str]] = []
-    notebook: list[formats.Json] = []
-    for number, record in enumerate(Internals(session).conversation.history.records, 1):
-        if not record.applied:
-            continue
-        turn = RenderedTurn(record, session.workspace, "utf-8")
-        problem = turn.obstacle or turn.gap
-        if problem and record.facts.get("mode") != "plan":
-            index, why = problem
-            line = f" (`{turn.lines[index].strip()}`)" if index < len(turn.lines) else ""
-            raise refusal(_line_of_turn(number, index) + line, why)
-        code = without_peter(turn.lines, "peter_result", partial(_line_of_turn, number))
-        prompt, answer = record.prompt, record.reply.text if record.reply else ""
-        cells.append(
-            [*labelled("Prompt", prompt, "utf-8"), *code, *labelled("Answer", answer, "utf-8")]
-        )
-        notebook += _turn_cells(prompt, code, [*turn.outputs, *_figures(record)], answer)
-    preamble = _preamble(session, cells)
-    if formats.kind_of(target) is formats.NotebookFile:
-        return _write_new(target, formats.new_notebook([*_code_cells(preamble), *notebook]))
-    return _write_new(target, formats.new_file(target, [preamble, *cells]))
-
-
-def _figures(record: Record) -> list[Figure]:
-    """Return a turn's figures. One that no longer keeps its own has what the model saw."""
-    results = (message for message in record.messages if message.role == "tool")
-    seen = (image for result in results for image in result.images)
-    own = record.find_figures() if record.find_figures else record.figures
-    return own or [Figure(image) for image in seen if image.media_type == "image/png"]
-
-
-def _line_of_turn(number: int, index: int) -> str:
-    return f"turn {number}, line {index + 1}"
-
-
-def save_session(
-    session: Session, path: str | os.PathLike[str], typed: Mapping[int, Sequence[str]] | None = None
-) -> Path:
-    """Write a session as calls with their blocks, so that it replays.
-
-    `typed[n]` is the user's own code that ran after the first n turns, undone ones included.
-    """
-    target, typed = _new_path(path), typed or {}
-    name = next((n for n in ("s", "session") if n not in session.workspace), "chat")
-    cells, callee = [_redacted_lines(typed.get(0, ()))], "peter"
-    in_force = {"mode": "", "context": "summary"}  # for a call that has to ask a model after all
-    for number, record in enumerate(Internals(session).conversation.history.records, 1):
-        changed = {k: v for k in in_force if (v := record.facts.get(k)) and v != in_force[k]}
-        cells.append(_as_call(session, record, f"{name} = {callee}", changed))
-        if _is_in_force(record):
-            callee, in_force = f"{name}.ask", in_force | changed
-        cells.append(_redacted_lines(typed.get(number, ())))
-    cells = [[f"from {PACKAGE} import peter"], *filter(None, cells)]
-    return _write_new(target, formats.new_file(target, [_preamble(session, cells), *cells]))
-
-
-def _is_in_force(record: Record) -> bool:
-    return record.applied and record.facts.get("mode") != "plan"  # a plan changed nothing
-
-
-def _redacted_lines(codes: Sequence[str]) -> list[str]:
-    return [line for code in codes for line in formats.split(redact(code, only=is_strong))]
-
-
-def _as_call(session: Session, record: Record, start: str, options: dict[str, str]) -> list[str]:
-    workspace, system = session.workspace, record.facts.get("system") or ""
-    system = redact(system, only=is_strong)
-    # No code made the picture that `@file` attached, so the script would lack its name.
-    names = [n for n in record.facts.get("objects", ()) if type(workspace.get(n)) is not Image]
-    arguments = [repr(record.prompt), *names]
-    if system:
-        arguments.append(f"system={system!r}")
-    arguments += [f"{option}={value!r}" for option, value in options.items()]
-    text = f"{start}({', '.join(arguments)})"
-    statement = Layout(formats.ScriptFile(Path("call"), f"\n\n{text}".encode())).statements[0]
-    draft = Draft(statement, session, [record], "utf-8")
-    if not _is_in_force(record):
-        return [*commented_out([text], "utf-8"), *draft.commented()]
-    given = given_digest([record.prompt], "", system, names)
-    fields = {"given": given, "data": hashes.UNKNOWN, "objects": ",".join(names)}
-    block = draft.block(os.urandom(3).hex(), fields, [])
-    return [text, *block.lines()]
-
-
-def _preamble(session: Session, cells: list[list[str]]) -> list[str]:
-    """Return lines that import the modules which the code needs, and name its other inputs."""
-    imports, needed = [], []
-    for name in names_read("\n".join(cell) for cell in cells):
-        if isinstance(module := session.workspace.get(name), ModuleType):
-            alias = "" if name == module.__name__ else f" as {name}"
-            imports.append(f"import {module.__name__}{alias}")
-        elif name in session.workspace or not hasattr(builtins, name):
-            needed.append(name)
-    note = [f"# It needs these defined first: {', '.join(needed)}"] if needed else []
-    return [*HEADING, *note, *imports]
 
 
 def _cells(file: formats.ScriptFile, target: Path) -> list[list[str]]:
@@ -558,7 +453,8 @@ def _cells(file: formats.ScriptFile, target: Path) -> list[list[str]]:
     return [text.split("\n") for text in texts if text]
 
 
-def _new_path(to: str | os.PathLike[str]) -> Path:
+def new_path(to: str | os.PathLike[str]) -> Path:
+    """Check that a path is free, and names a format that can be written."""
     target = as_path("The path to export to", to)
     if target.suffix.lower() not in _SUFFIXES:
         raise UsageError(f"Cannot export to {target}. End its name with {', '.join(_SUFFIXES)}.")
@@ -567,7 +463,8 @@ def _new_path(to: str | os.PathLike[str]) -> Path:
     return target
 
 
-def _write_new(target: Path, data: bytes) -> Path:
+def write_new(target: Path, data: bytes) -> Path:
+    """Write a file, with its folder if need be."""
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(target, data)

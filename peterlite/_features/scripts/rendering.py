@@ -81,6 +81,7 @@ class RenderedTurn:
         self._outline.watch_outputs(inputs)
         self.copied = self._outline.uncheckable
         parts = self._outline.parts
+        self.copied_from_output = [value for part in parts for value in part.copied_later]
         self.reads_outside = self._outline.has_read_unseen
         for index, part in enumerate(parts, 1):
             if isinstance(part.item, str):
