@@ -57,7 +57,7 @@ def run_call(call: Call) -> Session:
 def export_session(session: Session, path: str | os.PathLike[str]) -> Any:
     """Write a session's code as a script or notebook."""
     require("export")
-    from ._features.scripts.exporting import export_session
+    from ._features.scripts.saving import export_session
 
     return export_session(session, path)
 
