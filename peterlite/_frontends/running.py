@@ -269,8 +269,8 @@ def _ask(arguments: argparse.Namespace) -> int:
         show(session.text or ("" if session.value is None else str(session.value)))
         if session.unverified:
             say(f"nothing that ran supports {', '.join(session.unverified)}")
-    record = Internals(session).conversation.history.records[-1]
-    return int(record.is_unfinished or (not session.text.strip() and session.value is None))
+    turn = Internals(session).turn
+    return 0 if turn and turn.has_answer and not turn.record.is_unfinished else 1
 
 
 def _has_input_waiting() -> bool:

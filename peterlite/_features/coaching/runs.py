@@ -246,7 +246,8 @@ def _confinement(rules: list[Rule], folders: list[str]) -> list[Rule]:
     return [
         Rule("deny", "python(category:install)", "coaching run", "Use what is installed."),
         _Outside(folders),
-        *(_InProject(rule, str(project_root())) for rule in limits),
+        # A relative path in these means the user's project too, and not only the run's folder.
+        *(Rule(r.action, r.text, r.origin, r.why, project=str(project_root())) for r in limits),
     ]
 
 
@@ -262,17 +263,6 @@ class _Outside(Rule):
         is_ours = any(inside(effect.path, folder) for folder in self._folders)
         leaves = effect.alarm == "leave_project"
         return leaves or (changes and os.path.isabs(effect.path) and not is_ours)
-
-
-class _InProject(Rule):
-    """A copy of a rule whose relative path means the user's project, not the run's folder."""
-
-    def __init__(self, rule: Rule, project: str) -> None:
-        super().__init__(rule.action, rule.text, rule.origin, rule.why)
-        self._project = project
-
-    def covers(self, effect: Effect, attempt: Attempt) -> bool:
-        return super().covers(effect, attempt._replace(project=self._project))
 
 
 def fault(final: Run, starts: Sequence[Run]) -> str | None:
