@@ -66,8 +66,6 @@ class Recording:
         inputs.always_watch = True
         known = len(history.records)
         self._inputs.attach(attached_to(call), self._touched, call.options.extensions)
-        for path in call.files:
-            self._inputs.read_file(path)
 
         def note_record() -> Record | None:
             """Keep and return the call's own turn, once it has begun."""
@@ -81,10 +79,7 @@ class Recording:
             name, given = (event.call.name, event.call.arguments) if event.call else ("", {})
             if name == "python" and isinstance(given.get("code"), str):
                 self._inputs.read_code(given["code"], self._touched)
-            elif name == "read" and isinstance(given.get("path"), str):
-                self._inputs.read_file(given["path"])
-            elif name == "write" and isinstance(given.get("path"), str):
-                self._inputs.replace_file(given["path"])
+                self._inputs.read_paths(given["code"], inputs.reads.files_made())
 
         def note_imports(_: Event) -> None:
             if (record := note_record()) and record.code_steps:

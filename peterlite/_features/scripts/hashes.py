@@ -146,51 +146,53 @@ class InputHashes:
         self.before = set(workspace)
         self.importing: set[str] = set()  # the ids of the steps that use an imported value
         self._origins: dict[str, str] = {}  # each name that code has imported, and its full name
-        self._workspace, self._named_files = workspace, Reads()
-        self._results: set[str] = set()  # files that the call writes
-        self._replaced: set[str] = set()  # those that nothing can have read before
-        self._hashes = {EARLIER: _earlier_hash(earlier)} if earlier else {}
-
-    @property
-    def hashes(self) -> dict[str, str]:
-        """Return each name's hash, which begins with its method."""
-        return _file_hashes(self._named_files) | self._hashes
+        self.hashes = {EARLIER: _earlier_hash(earlier)} if earlier else {}  # each names its method
+        self._workspace = workspace
 
     def attach(self, objects: Mapping[str, Any], touched: set[str], specs: Sequence[Spec]) -> None:
         """Note the objects that were given with a prompt."""
         for name, obj in objects.items():
-            if name not in touched and name not in self._hashes:
-                self._hashes[name], self.shapes[name] = self._hash(obj), shape(obj)
+            if name not in touched and name not in self.hashes:
+                self.hashes[name], self.shapes[name] = self._hash(obj), shape(obj)
                 if text := description(obj, specs):
-                    self._hashes[_DESCRIBED + name] = self._hash(text)
+                    self.hashes[_DESCRIBED + name] = self._hash(text)
 
     def read_words(self, text: str, touched: set[str]) -> None:
         """Note the containers that a turn with no code speaks of. The model saw their sizes."""
         for name in sorted(self.before.intersection(re.findall(r"\w+", text)) - touched):
             obj = self._workspace.get(name)
-            if isinstance(obj, Sized) and not (name in self._hashes or is_hidden(name)):
-                self._hashes[name] = self._hash(obj)
+            if isinstance(obj, Sized) and not (name in self.hashes or is_hidden(name)):
+                self.hashes[name] = self._hash(obj)
 
     def read_code(self, code: str, touched: set[str]) -> None:
-        """Note the variables and files that code names. Native readers open files unseen."""
+        """Note the variables, and the values in loaded modules, that code names."""
         for name in reached(variables_read([code], self._workspace), self._workspace):
             obj = self._workspace.get(name)
-            is_new = name in touched or name in self._hashes or name not in self.before
+            is_new = name in touched or name in self.hashes or name not in self.before
             if not (is_new or is_hidden(name) or _is_not_data(obj)):
-                self._hashes[name] = self._hash(obj)
+                self.hashes[name] = self._hash(obj)
                 if isinstance(columns := shape(obj), dict):
                     self.shapes[name] = columns
         for name in module_values(code, self._workspace, with_imports=True):
-            if _IN_MODULE + name not in self._hashes:
-                self._hashes[_IN_MODULE + name] = self._hash(value_of(name, self._workspace))
+            if _IN_MODULE + name not in self.hashes:
+                self.hashes[_IN_MODULE + name] = self._hash(value_of(name, self._workspace))
+
+    def read_paths(self, code: str, made: Iterable[str]) -> None:
+        """Note the files that code is about to read, other than those that the agent has `made`.
+
+        A native reader opens one unseen, and the same step may then overwrite it.
+        """
+        files, own = Reads(), set(made)
+        for effect in (e for e in effects_of(risk(code, self._workspace)) if e.path):
+            path = audit.resolved(os.path.expanduser(effect.path))
+            if effect.category != "read":
+                own.add(files.name(path))
+            elif files.name(path) not in own and os.path.isfile(path):
+                files.observe("read", path)
+        self.opened(files)
         for link in filter(os.path.islink, filter(os.path.isfile, quoted_texts(code))):
-            name = self._named_files.name(os.path.abspath(link))  # it may come to lead elsewhere
-            self._hashes.setdefault(name, _spelled(self._named_files.hash_now(name)))
-        for effect in effects_of(risk(code, self._workspace)):
-            if effect.path and effect.category == "read":
-                self.read_file(effect.path)
-            elif effect.path:
-                self._results.add(self._name(effect.path))
+            name = files.name(os.path.abspath(link))  # it may come to lead elsewhere
+            self.hashes.setdefault(name, _spelled(files.hash_now(name)))
 
     def read_imports(self, step: CodeStep) -> None:
         """Note the values that a finished step took from the user's modules by an import."""
@@ -198,28 +200,12 @@ class InputHashes:
         written = (name.partition(".") for name in _DOTTED_NAME.findall(step.code))
         full = [self._origins[a] + dot + b for a, dot, b in written if a in self._origins]
         for name in module_values(" ".join(full), dict(sys.modules), with_imports=False):
-            self._hashes.setdefault(IMPORTED + name, self._hash(value_of(name, {})))
+            self.hashes.setdefault(IMPORTED + name, self._hash(value_of(name, {})))
             self.importing.add(step.call_id)
 
-    def read_file(self, path: str) -> None:
-        """Note a file by its name, unless the call has written it first."""
-        path = audit.resolved(os.path.expanduser(path))
-        if self._name(path) not in self._results and os.path.isfile(path):
-            self._named_files.observe("read", path)
-
-    def replace_file(self, path: str) -> None:
-        """Note a file that the `write` tool is about to make, whatever it holds now."""
-        if self._name(path) not in self.hashes:
-            self._results.add(self._name(path))
-            self._replaced.add(self._name(path))
-
     def opened(self, reads: Reads) -> None:
-        """Note the files and listings that running code was seen to read."""
-        found = _file_hashes(reads).items()
-        self._hashes = {n: value for n, value in found if n not in self._replaced} | self._hashes
-
-    def _name(self, path: str) -> str:
-        return self._named_files.name(audit.resolved(os.path.expanduser(path)))
+        """Note the files and listings that were read."""
+        self.hashes = _file_hashes(reads) | self.hashes
 
     def _hash(self, obj: object) -> str:
         found, problem = try_fingerprint(obj, METHOD)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import os
 import weakref
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -238,8 +239,10 @@ class Replay:
         reruns.pop(block.id, None)
         if self._document.refreshes:
             seen = self._hash_inputs() if self.is_outdated or self._watched else None
-            reruns[block.id] = Rerun(lambda rerun: self._refresh(rerun, seen))
-            reruns[block.id].reads.note_code(block.code)
+            rerun = reruns[block.id] = Rerun(lambda rerun: self._refresh(rerun, seen))
+            rerun.reads.note_code(block.code)
+            for name in filter(hashes.is_file, self._present):  # the `read` tool's are not in it
+                rerun.reads.note_file(os.path.expanduser(name))
         _latest[block.id] = self
         result_takers[:] = [_take_result]
         self._figures = [deque(maxlen=MOST_KEPT) for _ in self._records]
@@ -303,9 +306,7 @@ class Replay:
             {name: workspace.get(name) for name in self._attached} | known, set(), self._specs
         )
         seen.read_code(self._block.code, set())
-        for name in self._present:
-            if name.startswith(("./", "../", "~/")):
-                seen.read_file(name)
+        seen.read_paths(self._block.code, ())
         return seen
 
     def _refresh(self, rerun: Rerun, seen: InputHashes | None) -> None:
