@@ -8,6 +8,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 from typing import Any
 
 from .. import __version__
@@ -29,6 +30,13 @@ _COMMANDS = {
     "doctor": "print the settings and rules in force, and where each comes from",
     "mcp": "add, list or remove MCP servers, or serve a workspace",
     "serve": "serve a folder of standing agents on loopback",
+}
+# Where each command's `add_NAME` function is, unless that is in `commands`.
+_MODULES = {
+    "console": "console",
+    **dict.fromkeys(("run", "render", "ask", "cassette"), "running"),
+    "mcp": "mcp_commands",
+    "serve": "org_server",
 }
 
 
@@ -79,35 +87,8 @@ def _parser(wanted: str) -> argparse.ArgumentParser:
 
 def _add_arguments(name: str, parser: argparse.ArgumentParser) -> None:
     """Add a command's arguments and its `handler`, importing only that command's module."""
-    if name == "console":
-        from .console import add_console as add
-    elif name == "run":
-        from .running import add_run as add
-    elif name == "render":
-        from .running import add_render as add
-    elif name == "ask":
-        from .running import add_ask as add
-    elif name == "cassette":
-        from .running import add_cassette as add
-    elif name == "blocks":
-        from .commands import add_blocks as add
-    elif name == "export":
-        from .commands import add_export as add
-    elif name == "sessions":
-        from .commands import add_sessions as add
-    elif name == "models":
-        from .commands import add_models as add
-    elif name == "login":
-        from .commands import add_login as add
-    elif name == "init":
-        from .commands import add_init as add
-    elif name == "doctor":
-        from .commands import add_doctor as add
-    elif name == "mcp":
-        from .mcp_commands import add_mcp as add
-    else:
-        from .org_server import add_serve as add
-    add(parser)
+    module = import_module(f".{_MODULES.get(name, 'commands')}", __package__)
+    getattr(module, f"add_{name}")(parser)
 
 
 @contextlib.contextmanager

@@ -218,9 +218,9 @@ class Console:
             screen.can_redraw = screen.styled = False
             return LineFront(screen)
         if not (screen.can_redraw and sys.stdin.isatty()):
-            from .posix_terminal import RelayFront
+            from .posix_terminal import OutputSpool, RelayFront
 
-            return RelayFront()
+            return RelayFront(OutputSpool())
         from .posix_terminal import LiveFront
 
         return LiveFront(InputHelper(self))

@@ -237,10 +237,10 @@ class LineFront:
     def ask(self, question: str) -> str | None:
         """Ask a question and return the answer, or None if the input has ended."""
         *rows, last = wrapped(question, self.screen.width())
-        self.show(rows)
-        terminal.discard_typeahead()
         self._is_asking = True
         try:
+            self.show(rows)
+            terminal.discard_typeahead()
             answer = self._input(self.screen.painted(last) + " ")
         finally:
             self._is_asking = False
@@ -333,17 +333,6 @@ class ProgressFront(LineFront):
             finally:
                 remove()
 
-    def ask(self, question: str) -> str | None:
-        """Ask a question at the terminal, and return the answer."""
-        *rows, last = wrapped(question, self.screen.width())
-        with self.screen.lock:
-            self._is_asking = True
-            self.screen.write(rows)
-        try:
-            return terminal.ask_terminal(self.screen.painted(last) + " ")
-        finally:
-            self._is_asking = False
-
     def show(self, rows: list[Line]) -> None:
         """Write rows, and at most one live row, since the program may print at any time."""
         transcript = self._transcript
@@ -356,3 +345,6 @@ class ProgressFront(LineFront):
         with self.screen.lock:
             is_shown = transcript.activity and not (self._is_asking or may_print)
             self.screen.write(rows, [live] if is_shown else [])
+
+    def _input(self, prompt: str) -> str | None:
+        return terminal.ask_terminal(prompt)

@@ -214,90 +214,24 @@ class RawTerminal(OutputSpool):
                 self.take()
 
 
-_RELAY_SECONDS = 0.25
+_TICK = 0.05  # seconds between the helper thread's rounds
 
 
 class RelayFront(LineFront):
-    """The front for piped input and terminal output. It cleans what others print."""
+    """The front for piped input and terminal output. It cleans what others print.
 
-    def __init__(self) -> None:
-        self._spool = OutputSpool()
-        self._is_over = threading.Event()
-        super().__init__(self._spool.screen)
-
-    @contextlib.contextmanager
-    def opened(self) -> Iterator[None]:
-        """Spool other output, and relay it to the terminal from a thread."""
-        relay = threading.Thread(target=self._relay, name="peterlite-relay", daemon=True)
-        with contextlib.closing(self._spool), terminal.attending(self):
-            relay.start()
-            try:
-                self._spool.take()
-                yield
-            finally:
-                self._is_over.set()
-                self._spool.give_back()
-                relay.join()
-
-    @contextlib.contextmanager
-    def released(self) -> Iterator[None]:
-        """Stop spooling while the user's own code runs."""
-        try:
-            self._spool.give_back()
-            self.show([])
-            with terminal.attending(None):
-                yield
-        finally:
-            self._spool.take()
-
-    def show(self, rows: list[Line]) -> None:
-        """Write any spooled output, and then the rows."""
-        with self.screen.lock:
-            self.screen.write(self._spool.new_rows(everything=True) + rows)
-
-    def _relay(self) -> None:
-        with contextlib.suppress(OSError):
-            while not self._is_over.wait(_RELAY_SECONDS):
-                self.show([])
-            self.show([])
-
-    def _input(self, prompt: str) -> str | None:
-        if self.can_ask:
-            self.screen.send(prompt)
-        return super()._input("")
-
-
-_TICK = 0.05
-_QUIET, _QUIET_WITH_DRAFT = 0.25, 1.0  # seconds without a key before a question appears
-_MOST_DRAFT_ROWS = 12
-
-
-class _Stdin(io.TextIOBase):
-    """Turns an `input()` in the user's tool or `approve=` function into a console question."""
-
-    def readline(self, size: int | None = -1) -> str:  # type: ignore[override]
-        answer = terminal.ask("")
-        return "" if answer is None else f"{answer}\n"
-
-
-class LiveFront(LineFront):
-    """The front for a real terminal. The screen's lock guards its state and the keyboard's.
-
-    A helper thread reads the keys, so that the agent can run on the caller's thread.
+    While it holds the terminal, a helper thread shows their output.
     """
 
-    def __init__(self, typed: InputHelper) -> None:
-        self._device = RawTerminal()
-        super().__init__(self._device.screen)
-        self._keyboard = Keyboard(typed, self._device.interrupt)
-        self._changed = threading.Condition(self.screen.lock)
-        self._last_key = 0.0
-        self._is_held = self._has_ended = False
+    def __init__(self, spool: OutputSpool) -> None:
+        super().__init__(spool.screen)
+        self._spool = spool
+        self._is_held = False
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
         """Take over the terminal, and restore it afterwards."""
-        with contextlib.closing(self._device), terminal.attending(self):
+        with contextlib.closing(self._spool), terminal.attending(self):
             try:
                 self._take()
                 yield
@@ -313,6 +247,66 @@ class LiveFront(LineFront):
                 yield
         finally:
             self._take()
+
+    def show(self, rows: list[Line]) -> None:
+        """Write any spooled output, and then the rows."""
+        with self.screen.lock:
+            self.screen.write(self._spool.new_rows(everything=True) + rows)
+
+    def _take(self) -> None:
+        self._is_held = True
+        self._helper = threading.Thread(target=self._listen, name="peterlite-console", daemon=True)
+        self._spool.take()
+        with audit.unobserved():
+            self._helper.start()
+
+    def _give_back(self) -> None:
+        self._is_held = False
+        try:
+            if self._helper.ident:
+                self._helper.join()
+        finally:
+            self._spool.give_back()
+        with contextlib.suppress(OSError):
+            RelayFront.show(self, [])  # which also erases any live rows
+
+    def _listen(self) -> None:
+        with contextlib.suppress(OSError):
+            while self._is_held:
+                time.sleep(_TICK)
+                self.show([])
+
+    def _input(self, prompt: str) -> str | None:
+        if self.can_ask:
+            self.screen.send(prompt)
+        return super()._input("")
+
+
+_QUIET, _QUIET_WITH_DRAFT = 0.25, 1.0  # seconds without a key before a question appears
+_MOST_DRAFT_ROWS = 12
+
+
+class _Stdin(io.TextIOBase):
+    """Turns an `input()` in the user's tool or `approve=` function into a console question."""
+
+    def readline(self, size: int | None = -1) -> str:  # type: ignore[override]
+        answer = terminal.ask("")
+        return "" if answer is None else f"{answer}\n"
+
+
+class LiveFront(RelayFront):
+    """The front for a real terminal. The screen's lock guards its state and the keyboard's.
+
+    A helper thread reads the keys, so that the agent can run on the caller's thread.
+    """
+
+    def __init__(self, typed: InputHelper) -> None:
+        self._device = RawTerminal()
+        super().__init__(self._device)
+        self._keyboard = Keyboard(typed, self._device.interrupt)
+        self._changed = threading.Condition(self.screen.lock)
+        self._last_key = 0.0
+        self._has_ended = False
 
     def show(self, rows: list[Line]) -> None:
         """Write finished rows."""
@@ -376,23 +370,12 @@ class LiveFront(LineFront):
 
     def _take(self) -> None:
         self._stdin = sys.stdin
-        self._is_held = True
-        self._reader = threading.Thread(target=self._listen, name="peterlite-keys", daemon=True)
-        self._device.take()
+        super()._take()
         sys.stdin = _Stdin()
-        with audit.unobserved():
-            self._reader.start()
 
     def _give_back(self) -> None:
         sys.stdin = self._stdin
-        self._is_held = False
-        try:
-            if self._reader.ident:
-                self._reader.join()
-            with contextlib.suppress(OSError):
-                self._draw(everything=True)
-        finally:
-            self._device.give_back()
+        super()._give_back()
 
     def _wait(self, is_done: Callable[[], bool]) -> None:
         while not (is_done() or self._has_ended):

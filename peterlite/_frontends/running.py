@@ -241,7 +241,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _render(arguments: argparse.Namespace) -> int:
-    from .._features.scripts.converters import render
+    from .._features.scripts.runners import render
 
     path = find_script(arguments.path)
     _apply_run_options(arguments, path, wanted=bool(arguments.replay))

@@ -11,7 +11,7 @@ from support import py, python
 from support.documents import SCRIPT, change, plain, run, statuses, text, write
 
 from peterlite import PeterError, PeterWarning, ReplayError, UsageError, blocks, document
-from peterlite._features.coaching.block import read_data, write_data
+from peterlite._features.coaching.call import read_data, write_data
 
 ADD = [py("xs.append(2)"), "Added."]
 JOB = "xs = [1]\npeter('Add.', xs, ASK)"

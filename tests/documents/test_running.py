@@ -11,7 +11,7 @@ from support import py, python, unreachable
 from support.documents import SCRIPT, as_a_process, change, plain, run, statuses, text, write
 
 from peterlite import ReplayError, UsageError, blocks, export
-from peterlite._features.scripts.converters import render
+from peterlite._features.scripts.runners import render
 
 ADD = [py("xs.append(1)\nprint('count', len(xs))"), "Added."]
 JOB = "xs = []\npeter('Add.', xs, ASK)"

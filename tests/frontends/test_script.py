@@ -195,7 +195,7 @@ def test_a_call_in_a_script_without_blocks_loads_only_the_hook():
         "import sys\nfrom peterlite import FakeModel, peter\npeter('Hi', model=FakeModel(['Hi']))\n"
         "print([name for name in sys.modules if '._features.scripts.' in name])"
     )
-    loaded = ["peterlite._features.scripts.intercept", "peterlite._features.scripts.state"]
+    loaded = ["peterlite._features.scripts.state"]
     assert sorted(python(script).stdout.split("'")[1::2]) == sorted(loaded)
 
 

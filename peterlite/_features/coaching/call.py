@@ -1,9 +1,11 @@
-"""`coach`: check its arguments, and run its stages."""
+"""`coach`: check its arguments, run its stages, and keep its result in a block of JSON."""
 
 from __future__ import annotations
 
+import ast
 import functools
 import inspect
+import json
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -15,17 +17,21 @@ from ..._agent.harness import Harness, peter
 from ..._agent.options import Options
 from ..._core import extensions
 from ..._core.concurrency import Cancel
-from ..._core.errors import PlanLimitError, UsageError, choose, expect
+from ..._core.errors import PlanLimitError, UsageError, choose, expect, warn
 from ..._core.messages import Event, passed_limit
+from ..._core.schema import read_json
 from ..._models.choose import DefaultModel, DelegatingModel, Router, resolve
 from ..._system import audit, secrets, settings
 from ..._workspace.caller import default_workspace, name_objects
+from ..scripts import document_of
+from ..scripts.block import ScriptBlock, digest, labelled, read_label
+from ..scripts.calls import require_renewable, resolved
+from ..scripts.layout import Document, PlacedStatement
 from ..teams.pickling import require_sendable
 from ..teams.team import ThreadPool
-from . import block
 from .advice import FOCUS, PARTS, CoachSession, Judgement, Proposal, quotes
 from .parts import Coaching, Rules, as_data, build
-from .runs import Case, CoachRecord, CoachReport, Run, Scores, fault
+from .runs import Case, CoachRecord, CoachReport, Run, RunSummary, Scores, fault
 from .tailoring import HarnessConfig, say
 
 Job = TypeVar("Job", bound="Run | CoachSession[Any]")
@@ -341,11 +347,11 @@ def coach(
             as_data(start.rules),
         ]
         key += [k, strategy, setup.focus, setup.surface, len(setup.holdout)]
-        if (stored := block.read_data(caller, key)) is not None:
-            return block.from_data(stored, start, caller).harness()
+        if (stored := read_data(caller, key)) is not None:
+            return _from_data(stored, start, caller).harness()
         result = _coached(setup, start)
         if result.record.decision != "stopped":
-            block.write_data(caller, key, block.to_data(result))
+            write_data(caller, key, _to_data(result))
         return result.harness()
 
 
@@ -469,3 +475,107 @@ def _models(runs: Options, coach: Any) -> tuple[Options, Options]:
                 "Name it with model= and coach=."
             )
     return runs, coaches
+
+
+_FORMAT, _VERSION = "peterlite-coaching", 1
+
+
+def read_data(caller: FrameType, key: object) -> Any:
+    """Return what `write_data` left under the caller's statement, or None if it is stale.
+
+    `key` is JSON: whatever the value depends on besides the text of the statement.
+    """
+    document = document_of(caller)
+    statement = _coach_statement(document, caller)
+    found = statement.found if statement else None
+    if not (document and found and found.block.kind == "data"):
+        return None
+    if found.is_stale or found.block.fields.get("given") != digest(key):
+        can_skip = document.is_driven or document.may_write
+        require_renewable(document, found, "its call or harness changed", can_skip=can_skip)
+        return None
+    is_replaced = document.overwrites if found.block.is_edited else document.asks_again
+    if is_replaced:
+        return None
+    try:
+        return read_json(read_label("Data", found.block.body))
+    except ValueError as error:
+        raise UsageError(
+            f"{found.where()}: this block's data is not JSON ({error}). Mend or delete it."
+        ) from None
+
+
+def write_data(caller: FrameType, key: object, value: object) -> bool:
+    """Keep `value` under the caller's statement. False if there is no place, or no consent."""
+    document = document_of(caller)
+    statement = _coach_statement(document, caller)
+    if not (document and document.may_write and statement):
+        return False
+    if (old := statement.found) and old.block.is_edited and not document.overwrites:
+        warn(f"{old.where()}: you edited this block, so it is kept. `run --overwrite` replaces it.")
+        return False
+    text = json.dumps(value, indent=1, ensure_ascii=False)
+    fields = {"kind": "data", "call": statement.signature, "given": digest(key)}
+    body = labelled("Data", text, document.layout.file.encoding)
+    document.put(statement, ScriptBlock.sealed(document.id_for(statement), fields, body))
+    return True
+
+
+def _coach_statement(document: Document | None, caller: FrameType) -> PlacedStatement | None:
+    """Return the caller's statement if it is one call of `coach`. Two cannot share a block."""
+    statement = document.statement(caller) if document else None
+    if statement is None or statement.within:
+        return None
+    calls = (node for node in ast.walk(statement.node) if isinstance(node, ast.Call))
+    functions = {call: resolved(call.func, caller.f_globals) for call in calls}
+    coaching = [c for c, f in functions.items() if getattr(f, "__name__", "") == "coach"]
+    return statement if coaching and coaching == statement.links else None
+
+
+def _to_data(result: HarnessConfig) -> dict[str, Any]:
+    """Return the JSON that a script's block keeps of a `coach` call."""
+    record: CoachRecord = result.record
+    return {
+        "format": f"{_FORMAT} {_VERSION}",
+        "coaching": as_data(result.coaching),
+        "runs": [_entry_line(entry) for entry in record.runs],
+        "coaches": [_entry_line(entry) for entry in record.coaches],
+        "holdout": record.holdout._asdict() if record.holdout else None,
+        "quotes": record.quotes,
+        "left_out": record.left_out,
+        "decision": record.decision,
+        "reason": record.reason,
+    }
+
+
+def _entry_line(entry: RunSummary) -> str:
+    return ", ".join(f"{name}={value}" for name, value in entry._asdict().items())
+
+
+def _entry(line: str) -> RunSummary:
+    name, outcome, turns, tokens, cost, risk = (p.partition("=")[2] for p in line.split(", "))
+    return RunSummary(
+        name, outcome, int(turns), int(tokens), None if cost == "None" else float(cost), int(risk)
+    )
+
+
+def _from_data(data: Any, start: HarnessConfig, caller: FrameType) -> HarnessConfig:
+    """Return `start` with the coaching and the record that a script's block holds."""
+    try:
+        choose("format", data["format"], [f"{_FORMAT} {_VERSION}"])
+        record = CoachRecord(
+            decision=data["decision"],
+            reason=data["reason"],
+            runs=tuple(map(_entry, data["runs"])),
+            coaches=tuple(map(_entry, data["coaches"])),
+            holdout=Scores(**data["holdout"]) if data["holdout"] else None,
+            quotes=tuple(data["quotes"]),
+            replayed=True,
+            left_out=tuple(data.get("left_out", ())),  # older blocks have none
+        )
+        return start.coached(build(Coaching, data["coaching"]), record)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UsageError(
+            f"{caller.f_code.co_filename}, line {caller.f_lineno}: the block under this call "
+            f"cannot be used ({error}). Mend or delete it."
+        ) from None

@@ -43,8 +43,8 @@ from .block import (
 from .copied import copies_in_block
 from .hashes import DataNow, InputHashes, attached_to, compare_shapes
 from .layout import Document, PlacedBlock
-from .new_figures import FigureWatcher
 from .refreshing import (
+    FigureWatcher,
     RefreshedAnswer,
     Rerun,
     ask_for_answer,

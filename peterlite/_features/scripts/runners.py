@@ -1,4 +1,4 @@
-"""Run a document in an IPython kernel or under `peterlite run`, and permit writing into it."""
+"""Run a document in an IPython kernel, under `peterlite run`, or through Quarto or nbconvert."""
 
 from __future__ import annotations
 import __future__
@@ -9,14 +9,17 @@ import copy
 import linecache
 import os
 import re
+import shutil
+import subprocess
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
-from ..._core.errors import UsageError, expect
+from ..._core.errors import ConfigError, UsageError, expect
 from ..._replay import active
 from ..._system.terminal import ipython_shell
 from ..._workspace.changes import counted
@@ -416,3 +419,65 @@ def require_plain_python(layout: Layout, *, with_magic: bool) -> None:
                 f"{place.where()} needs IPython: {line.strip()}. "
                 "Write it as plain Python, or run the file in Jupyter."
             )
+
+
+_KNITR_OPTION = re.compile(r"""([\w.]+)\s*=\s*("[^"]*"|'[^']*'|[^,}]+)""")
+_IN_YAML = {"TRUE": "true", "T": "true", "FALSE": "false", "F": "false", "False": "false"}
+
+
+def render(path: Path, to: str) -> int:
+    """Write the report beside the document, in the format `to`. Return the tool's exit status."""
+    file = formats.read(path.absolute())
+    Layout(file)  # a damaged block fails here, with its line
+    if isinstance(file, formats.MarkdownFile):
+        return _with_quarto(file, to)
+    if not isinstance(file, formats.NotebookFile):
+        raise UsageError(f"{path} is a script. Only .ipynb, .qmd, .Rmd and .md can be rendered.")
+    if not find_spec("nbconvert"):
+        raise ConfigError("Rendering a notebook needs nbconvert: pip install nbconvert ipykernel.")
+    return _run_tool([sys.executable, "-m", "nbconvert", str(file.path), "--execute", f"--to={to}"])
+
+
+def _with_quarto(file: formats.MarkdownFile, to: str) -> int:
+    quarto = shutil.which("quarto")
+    if quarto is None:
+        raise ConfigError(f"Rendering {file.path.name} needs Quarto, from quarto.org, on the PATH.")
+    for opening, start, _ in file.fenced():
+        if re.match(r"\{\s*[rR]\b", opening[3]):
+            raise UsageError(
+                f"{file.path}, line {start}: this chunk is R, and a Python kernel cannot run it. "
+                "Write a copy with `peterlite export`, and knit that."
+            )
+    options = ["--no-execute-daemon", f"--to={to}"]
+    if file.path.suffix.lower() == ".qmd":
+        return _run_tool([quarto, "render", str(file.path), *options])
+    # Quarto runs no code in a .md, and hands an .Rmd to knitr, where no block can be found.
+    copy = file.path.with_suffix(".qmd")
+    if os.path.lexists(copy):
+        raise UsageError(f"{copy} is in the way of rendering {file.path.name}. Rename it.")
+    try:
+        copy.write_text(_as_quarto(file), "utf-8", "surrogateescape")
+        return _run_tool([quarto, "render", str(copy), *options])
+    except OSError as error:
+        raise ConfigError(f"{file.path} cannot be rendered: {error}.") from None
+    finally:
+        copy.unlink(missing_ok=True)
+
+
+def _as_quarto(file: formats.MarkdownFile) -> str:
+    """Return the page with Quarto's chunk headers, and knitr's options as `#|` lines."""
+    lines = formats.split(file.text)
+    for opening, start, _ in file.fenced():
+        if file.is_python(opening[3]):
+            header = [f"{opening[2]}{{python}}"]
+            for name, value in _KNITR_OPTION.findall(opening[3]):
+                value = _IN_YAML.get(value.strip(), value)
+                header.append(f"#| {name.replace('.', '-')}: {value}")
+            lines[start - 1] = "\n".join(opening[1] + line for line in header)
+    return "\n".join([*lines, ""])
+
+
+def _run_tool(command: list[str]) -> int:
+    """Run the tool with all of our environment, since the document is the user's own code."""
+    env = {"QUARTO_PYTHON": sys.executable, **os.environ}
+    return subprocess.run(command, env=env).returncode
