@@ -49,7 +49,7 @@ def run_call(call: Call) -> Session:
     """Run a call, unless a block in the calling script stands in for it."""
     if call.options.sandbox or not are_included():  # a block would run outside the sandbox
         return call.run()
-    from ._features.scripts.intercept import intercept
+    from ._features.scripts import intercept
 
     return intercept(call)
 
