@@ -65,7 +65,7 @@ def changes_html(changes: Changes) -> str:
             parts.append(_folded(f"Each column of {name}", ("Column", "Change"), columns))
     remarks = [changes.note] if rows and changes.note else []
     remarks += [f"Denied: {call}" for call in changes.denied]
-    parts += [f"<p>{_text(remark)}</p>" for remark in remarks]
+    parts += [f"<p>{text_html(remark)}</p>" for remark in remarks]
     return without_maths("".join(parts) or "<p>No changes.</p>")
 
 
@@ -85,14 +85,15 @@ def column_changes(diff: TableDiff) -> list[tuple[str, str]]:
 
 
 def _folded(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    return f"<details><summary>{_text(title)}</summary>{_text_table(header, rows)}</details>"
+    return f"<details><summary>{text_html(title)}</summary>{_text_table(header, rows)}</details>"
 
 
 def _text_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    return table_html(header, [list(map(_text, row)) for row in rows]) if rows else ""
+    return table_html(header, [list(map(text_html, row)) for row in rows]) if rows else ""
 
 
-def _text(text: str) -> str:
+def text_html(text: str) -> str:
+    """Escape text, without its secrets or control characters."""
     return escape(printable(redact_known(text)))
 
 

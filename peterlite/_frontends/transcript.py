@@ -12,7 +12,7 @@ from .._core.messages import Event, ToolCall, Usage
 from .._tools.python import CodeStep
 from .._workspace import tables
 from .._workspace.changes import counted
-from .markdown import changes_html, markdown_html, table_html, without_maths
+from .markdown import changes_html, markdown_html, table_html, text_html, without_maths
 from .rendering import UNLIMITED, Line, Markdown, clean, columns, shortened, wrapped
 
 if TYPE_CHECKING:
@@ -303,7 +303,7 @@ def _members_html(members: dict[Any, Session]) -> str:
         record = Internals(member).conversation.history.head
         answer = record.reply.text if record and record.reply else ""
         said = answer if member.status == "idle" and answer else member.reason or ""
-        rows.append([_escaped(str(key)), member.status, escape(shortened(said, 90))])
+        rows.append([text_html(str(key)), member.status, escape(shortened(said, 90))])
     if len(members) > _SHOWN_MEMBERS:
         rows.append([f"and {len(members) - _SHOWN_MEMBERS:,} more"])
     return table_html(["Member", "Status", "Answer"], rows)
@@ -332,8 +332,4 @@ def _code_html(record: Record) -> str:
 
 
 def _span(style: str, text: str) -> str:
-    return f'<span style="{_STYLES[style]}">{_escaped(text)}</span>' if style else _escaped(text)
-
-
-def _escaped(text: str) -> str:
-    return escape(clean(text))
+    return f'<span style="{_STYLES[style]}">{text_html(text)}</span>' if style else text_html(text)

@@ -403,7 +403,7 @@ def quotes(coaching: Coaching, objects: Iterable[object], known: str) -> dict[st
 
     Values in `known`, which the user wrote, are ignored, as are 0 to 10 and very short texts.
     """
-    parts = {name: "\n".join(_texts(part)) for name, part in as_data(coaching).items()}
+    parts = {name: "\n".join(map(str, _values(part))) for name, part in as_data(coaching).items()}
     whole = "\n".join(parts.values())
     words, written = set(_WORD.findall(whole)), set(_NUMBER.findall(whole))
     written -= {*_NUMBER.findall(known), *map(str, range(11))}
@@ -427,14 +427,6 @@ def quotes(coaching: Coaching, objects: Iterable[object], known: str) -> dict[st
 
 def _holds(text: str, value: str) -> bool:
     return bool(re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text))
-
-
-def _texts(part: Any) -> Iterator[str]:
-    if isinstance(part, str):
-        yield part
-    elif isinstance(part, dict | list):
-        for item in part.values() if isinstance(part, dict) else part:
-            yield from _texts(item)
 
 
 def _values(root: object) -> Iterator[Any]:

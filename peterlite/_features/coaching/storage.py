@@ -13,7 +13,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..._agent.discovery import split_front_matter
+from ..._agent.discovery import split_front_matter, text_of
 from ..._agent.harness import Harness
 from ..._agent.options import NAMES
 from ..._agent.skills import Skill
@@ -33,12 +33,6 @@ _FRONT_MATTER = re.compile(r"\A\s*---.*?\n--- *\n\n?", re.DOTALL)
 _SAVED = tuple(name for name in NAMES if name not in ("workspace", "approve", "on_event"))
 
 Tables = dict[str, Any]
-
-
-def as_path(given: Any) -> Path:
-    """Check that an argument is a path, and return it with `~` expanded."""
-    expect("The path", given, isinstance(given, str | os.PathLike), "a path, such as 'sales.toml'")
-    return Path(given).expanduser()
 
 
 def write_file(file: Path, harness: Harness) -> None:
@@ -88,7 +82,7 @@ def read(path: Path) -> Tables:
             warn(f"{file} is not read. To use it, add it to `files` in {_INDEX}.")
     for name in names:
         try:
-            _add_text(tables.setdefault("coaching", {}), name, _read_text(path / name))
+            _add_text(tables.setdefault("coaching", {}), name, text_of(path / name))
         except (ValueError, TypeError, AttributeError) as error:
             raise ConfigError(f"{path / name} cannot be used: {error}") from None
     return tables
@@ -177,7 +171,7 @@ def _toml(tables: Tables) -> str:
 
 
 def _read_toml(file: Path) -> Tables:
-    text = _read_text(file)
+    text = text_of(file)
     if file.name == _INDEX and (fenced := _FENCED_TOML.search(text)):
         text = "\n" * text.count("\n", 0, fenced.start(2)) + fenced[2]  # errors keep their lines
     try:
@@ -189,10 +183,6 @@ def _read_toml(file: Path) -> Tables:
     files.require_version(file, found, VERSION)
     del found["version"]
     return found
-
-
-def _read_text(file: Path) -> str:
-    return files.decode(tomlfile.read(file), file)
 
 
 def _write(texts: dict[Path, str]) -> None:

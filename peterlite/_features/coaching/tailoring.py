@@ -31,6 +31,7 @@ from ..._system.places import project_root
 from ..._workspace.changes import counted
 from ..._workspace.tracing import Trace, Tracer
 from ..sandbox import Sandbox
+from ..scripts.formats import as_path
 from . import storage
 from .parts import Coaching, Require, Review, Rules, build, digest
 
@@ -230,7 +231,7 @@ def tailor(
         build(Coaching, harness.coaching if coaching is _KEEP else coaching),
     ).harness()
     if dir is not None:
-        storage.write_folder(storage.as_path(dir), result)
+        storage.write_folder(as_path("The path", dir), result)
     return result
 
 
@@ -387,13 +388,13 @@ def _brief(value: Any) -> str:
 
 def save(harness: Harness, path: str | os.PathLike[str]) -> None:
     """Write a harness to a TOML file. Refuse to write a secret, or over another kind of file."""
-    storage.write_file(storage.as_path(path), harness)
+    storage.write_file(as_path("The path", path), harness)
 
 
 def load(path: str | os.PathLike[str]) -> Harness:
     """Read a harness's file or folder, and show the options that load code or loosen checks."""
     audit.report("control", "Harness.load")
-    file = storage.as_path(path)
+    file = as_path("The path", path)
     found = storage.read(file)
     try:
         harness = tailor(**storage.as_arguments(found))

@@ -75,20 +75,16 @@ class Recording:
             return record
 
         def note_reads(event: Event) -> None:
-            note_record()
-            name, given = (event.call.name, event.call.arguments) if event.call else ("", {})
-            if name == "python" and isinstance(given.get("code"), str):
-                self._inputs.read_code(given["code"], self._touched)
-                self._inputs.read_paths(given["code"], inputs.reads.files_made())
-
-        def note_imports(_: Event) -> None:
-            if (record := note_record()) and record.code_steps:
+            record, tool = note_record(), event.call
+            if not (record and tool and tool.name == "python"):
+                return
+            if event.type == "tool_start" and isinstance(code := tool.arguments.get("code"), str):
+                self._inputs.read_code(code, self._touched)
+                self._inputs.read_paths(code, inputs.reads.files_made())
+            elif event.type == "tool_end" and record.code_steps:
                 self._inputs.read_imports(at_a_statement(record.code_steps[-1]))
 
-        listeners = [
-            self.session.on("tool_start", note_reads),
-            self.session.on("tool_end", note_imports),
-        ]
+        stop_listening = self.session.on("*", note_reads)
         has_failed = True
         try:
             with objecting_to_copies(self._conversation, is_recording=True):
@@ -96,8 +92,7 @@ class Recording:
             has_failed = False
             return session
         finally:
-            for stop_listening in listeners:
-                stop_listening()
+            stop_listening()
             record = note_record()
             self._inputs.opened(inputs.reads)
             if record and record.reply and not record.code:

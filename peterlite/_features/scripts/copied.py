@@ -206,7 +206,7 @@ class CopyFinder:
                     self._arranged -= names
             elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
                 owner = getattr(node.value.func, "value", None)  # as in a sort in place
-                is_in_place = _has_keyword(node.value, "inplace")
+                is_in_place = any(keyword.arg == "inplace" for keyword in node.value.keywords)
                 if isinstance(owner, ast.Name) and is_in_place and self._is_arranged(node.value):
                     self._arranged.add(owner.id)
 
@@ -353,10 +353,6 @@ def _is_distinctive(number: float, role: str, output: Output) -> bool:
 
 def _digits(number: float) -> int:
     return len(f"{abs(number):.12e}".partition("e")[0].replace(".", "").rstrip("0"))
-
-
-def _has_keyword(call: ast.Call, name: str) -> bool:
-    return any(keyword.arg == name for keyword in call.keywords)
 
 
 def _keyword_role(keyword: str | None) -> str:

@@ -29,6 +29,7 @@ from ..._workspace.introspection import (
     is_library,
     is_peterlites,
     module_of,
+    reachable,
     reached,
 )
 from ..._workspace.reads import MISSING, Reads, quoted_texts
@@ -344,13 +345,17 @@ def _spelled(hash: str) -> str:
     return hash.replace(":", "-")
 
 
+def turns_up_to(record: Record | None) -> list[Record]:
+    """List a turn and those before it, the latest first."""
+    return list(reachable([record], lambda turn: filter(None, [turn.parent]))) if record else []
+
+
 def _earlier_hash(record: Record | None) -> str:
     """Hash the data of earlier turns. One with no block counts by its cassette entry."""
-    turns = []
-    while record:
-        place = getattr(record.cursor, "id", "")
-        turns.append(_turn_data.get(record) or place or (record.reply and record.reply.text))
-        record = record.parent
+    turns = [
+        _turn_data.get(turn) or getattr(turn.cursor, "id", "") or (turn.reply and turn.reply.text)
+        for turn in turns_up_to(record)
+    ]
     return f"e-{digest(turns)}"
 
 
@@ -396,8 +401,9 @@ def reads_unseen(code: str, workspace: dict[str, Any]) -> bool:
     calls = [node.func for node in nodes if isinstance(node, ast.Call)]
     texts = {str(node.value) for node in nodes if isinstance(node, ast.Constant)}
     names = {last_name(node) for node in nodes if isinstance(node, ast.Name | ast.Attribute)}
-    used = reached([*names_read([code]), *_imported(nodes)], workspace)
-    sources = [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+    origins = _origins(code)
+    used = reached([*names_read([code]), *origins], workspace)
+    sources = [full.partition(".")[0] for full in origins.values()]
     return bool(
         _CLOCK.intersection(map(last_name, calls))
         or texts & {"now", "today"}
@@ -409,11 +415,6 @@ def reads_unseen(code: str, workspace: dict[str, Any]) -> bool:
         or any(_has_own_inputs(sys.modules.get(name), workspace) for name in sources)
         or risk(code, workspace).categories & {"network", "process"}
     )
-
-
-def _imported(nodes: list[ast.AST]) -> list[str]:
-    aliases = (node for node in nodes if isinstance(node, ast.alias))
-    return [alias.asname or alias.name.partition(".")[0] for alias in aliases]
 
 
 def _is_native_reader(function: ast.expr, workspace: dict[str, Any]) -> bool:

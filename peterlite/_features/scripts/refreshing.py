@@ -36,7 +36,7 @@ from ..._workspace.figures import collecting
 from ..._workspace.output import as_on_screen, capturing
 from ..._workspace.reads import Reads
 from .block import parse
-from .hashes import from_field, to_field
+from .hashes import from_field, to_field, turns_up_to
 from .layout import PlacedBlock, PlacedStatement
 
 _OUTPUT = re.compile(r"# ?> ")
@@ -289,7 +289,8 @@ def ask_for_answer(
 ) -> RefreshedAnswer:
     """Show the model the turn's code, new output and figures, and ask only for the answer."""
     options, replay_context = conversation.options, ReplayContext()
-    text = "\n\n".join([*_earlier_turns(record), *_turn_text(record, output), "Write the answer."])
+    earlier = map(_earlier_turn, reversed(turns_up_to(record.parent)))
+    text = "\n\n".join([*earlier, *_turn_text(record, output), "Write the answer."])
     theirs = {name: t for name, t in conversation.sections.items() if name not in OUR_SECTIONS}
     theirs.pop("skills", None)  # it could not open one
     meter = Meter(options.budget)
@@ -314,14 +315,10 @@ def ask_for_answer(
     return RefreshedAnswer(reply, data, numbers)
 
 
-def _earlier_turns(record: Record) -> list[str]:
-    turns: list[str] = []
-    while record.parent:
-        record = record.parent
-        output = "\n".join(step.output for step in record.code_steps)
-        answer = tagged("answer", [record.reply.text if record.reply else ""])
-        turns.insert(0, tagged("earlier_turn", [*_turn_text(record, output), answer]))
-    return turns
+def _earlier_turn(record: Record) -> str:
+    output = "\n".join(step.output for step in record.code_steps)
+    answer = tagged("answer", [record.reply.text if record.reply else ""])
+    return tagged("earlier_turn", [*_turn_text(record, output), answer])
 
 
 def _turn_text(record: Record, output: str) -> list[str]:

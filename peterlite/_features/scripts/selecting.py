@@ -26,7 +26,7 @@ from ..._workspace.introspection import reached
 from .block import is_result, parse, span, substitute
 from .copied import CopiedValue, CopyFinder, Output, numbers_in
 from .formats import split
-from .hashes import InputHashes, reads_unseen
+from .hashes import InputHashes, reads_unseen, turns_up_to
 from .layout import last_name
 
 
@@ -170,7 +170,7 @@ class Outline:
 
     def _find_copies(self) -> None:
         record = self._record
-        earlier = list(_ancestors(record))
+        earlier = turns_up_to(record.parent)
         asked = [text for turn in (record, *earlier) for text in _users_words(turn)]
         prompts = [turn.messages[0].text for turn in (record, *earlier) if turn.messages]
         previews = [found[2] for prompt in prompts for found in _DESCRIPTIONS.finditer(prompt)]
@@ -355,12 +355,6 @@ def _is_alone(statement: ast.stmt, statements: list[ast.stmt]) -> bool:
     start, stop = span(statement)
     others = (span(other) for other in statements if other is not statement)
     return all(end <= start or begin >= stop for begin, end in others)
-
-
-def _ancestors(record: Record) -> Iterator[Record]:
-    while record.parent:
-        record = record.parent
-        yield record
 
 
 def _users_words(record: Record) -> list[str]:
