@@ -214,7 +214,7 @@ class RawTerminal(OutputSpool):
                 self.take()
 
 
-_TICK = 0.05  # seconds between the helper thread's rounds
+_RELAY_SECONDS = 0.25
 
 
 class RelayFront(LineFront):
@@ -226,7 +226,7 @@ class RelayFront(LineFront):
     def __init__(self, spool: OutputSpool) -> None:
         super().__init__(spool.screen)
         self._spool = spool
-        self._is_held = False
+        self._released = threading.Event()
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
@@ -254,14 +254,14 @@ class RelayFront(LineFront):
             self.screen.write(self._spool.new_rows(everything=True) + rows)
 
     def _take(self) -> None:
-        self._is_held = True
+        self._released.clear()
         self._helper = threading.Thread(target=self._listen, name="peterlite-console", daemon=True)
         self._spool.take()
         with audit.unobserved():
             self._helper.start()
 
     def _give_back(self) -> None:
-        self._is_held = False
+        self._released.set()
         try:
             if self._helper.ident:
                 self._helper.join()
@@ -272,8 +272,7 @@ class RelayFront(LineFront):
 
     def _listen(self) -> None:
         with contextlib.suppress(OSError):
-            while self._is_held:
-                time.sleep(_TICK)
+            while not self._released.wait(_RELAY_SECONDS):
                 self.show([])
 
     def _input(self, prompt: str) -> str | None:
@@ -282,6 +281,7 @@ class RelayFront(LineFront):
         return super()._input("")
 
 
+_TICK = 0.05
 _QUIET, _QUIET_WITH_DRAFT = 0.25, 1.0  # seconds without a key before a question appears
 _MOST_DRAFT_ROWS = 12
 
@@ -394,12 +394,12 @@ class LiveFront(RelayFront):
     def _listen(self) -> None:
         try:
             with contextlib.suppress(EOFError, OSError):
-                while self._is_held:
+                while not self._released.is_set():
                     self._device.has_input(_TICK)
                     with self._changed:  # read only now, so that no key is older than a question
                         self._tick()
         finally:
-            if self._is_held:  # the terminal is gone
+            if not self._released.is_set():  # the terminal is gone
                 self._has_ended = True
                 if work := self._keyboard.work:
                     self._keyboard.abort(work)
@@ -438,7 +438,7 @@ class LiveFront(RelayFront):
         with self._changed:
             width, height = self.screen.size()
             rows = self._device.new_rows(everything=everything) + (rows or [])
-            if not self._is_held:
+            if self._released.is_set():
                 return self.screen.write(rows)
             above, editor, prompt, below = self._keyboard.layout(width)
             above = above[-max(height // 3, 1) :]

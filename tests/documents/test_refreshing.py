@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sys
+import threading
 from pathlib import Path
 from types import ModuleType
 
@@ -22,6 +23,7 @@ from peterlite import (
     blocks,
     document,
     export,
+    peter,
 )
 
 JOB = "s = peter('Add them up.', xs, ASK)"
@@ -453,3 +455,20 @@ def test_a_block_does_not_draw_on_a_figure_that_is_open():
 def test_a_word_after_from_is_no_table():
     record(py("print('Rows from start to end:', len(xs))"), "Three.", start=1)
     assert plain(xs=[1, 2, 3], start=2)["s"].text == "Three."
+
+
+def test_the_value_and_figures_of_a_blocks_own_threads_are_its_own():
+    figure = pytest.importorskip("matplotlib.figure").Figure
+    code = "def work():\n    made.append(Figure())\n    made[-1].subplots()\n    peter.result(7)\n"
+    code += "import threading\nt = threading.Thread(target=work)\nt.start()\nt.join()"
+    first = record(py(code), "Done.", Figure=figure, made=[])["s"]
+    again = plain(xs=[1, 2, 3], Figure=figure, made=[])["s"]
+    assert (again.value, len(again.figures)) == (first.value, len(first.figures)) == (7, 1)
+
+
+def test_a_thread_that_was_there_before_a_block_is_not_its_own():
+    record(py("done = finish()"), "Done.", finish=dict)
+    go = threading.Event()
+    thread = threading.Thread(target=lambda: go.wait(10) and peter.result(7))
+    thread.start()
+    assert plain(xs=[1, 2, 3], finish=lambda: (go.set(), thread.join()))["s"].value is None

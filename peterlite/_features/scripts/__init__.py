@@ -12,14 +12,12 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from ..._core.concurrency import thread_frames
 from ..._replay.active import consents
 from ..._system.terminal import ipython_shell
-from .state import known, top_frame
+from .state import known, main_frame, top_frame
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -59,7 +57,7 @@ def export(path: str | os.PathLike[str], to: str | os.PathLike[str]) -> Path:
 def intercept(call: Call) -> Session:
     """Run a call, through its document if it is made in one. Only then is more loaded."""
     own = top_frame(call.caller)
-    frame = own or top_frame(thread_frames().get(threading.main_thread().ident or 0))
+    frame = own or main_frame()
     document = document_of(frame) if frame else None
     if frame is None or document is None:
         return call.run()

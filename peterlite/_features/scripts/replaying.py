@@ -6,6 +6,7 @@ import ast
 import contextlib
 import functools
 import os
+import threading
 import weakref
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -81,6 +82,7 @@ class Replay:
         self._conversation = Internals(session).conversation
         self._earlier = self._conversation.history.head
         self._was_undone = False
+        self.earlier_threads = weakref.WeakSet(threading.enumerate())
         self._data = hashes.from_field(found.block.fields.get("data", ""))
         self._is_data_unknown = hashes.is_unknown(found.block, session.workspace)
         self._present: dict[str, str] = {}  # the hashes of that data as the block finds it
@@ -435,14 +437,21 @@ def check_again(id: str) -> None:
 
 
 def _running_replay(caller: FrameType) -> tuple[Replay, int] | None:
-    """Return the replayed block that is running, and the line that it has reached."""
-    frame = state.top_frame(caller)
+    """Return the replayed block that is running, and the line that it has reached.
+
+    A thread belongs to the block only if it was started since the block's call.
+    """
+    own = state.top_frame(caller)
+    frame = own or state.main_frame()
     if frame is None:
         return None
     for document in dict.fromkeys(replay._document for replay in reversed(_latest.values())):
         with audit.unobserved():  # finding a cell reads the notebook, which is not its data
             statement = document.running_statement(frame)
-        if statement and statement.within and (replay := _latest.get(statement.within.block.id)):
+        if not (statement and statement.within):
+            continue
+        replay = _latest.get(statement.within.block.id)
+        if replay and (own or threading.current_thread() not in replay.earlier_threads):
             return replay, statement.start - statement.within.start - 1
     return None
 

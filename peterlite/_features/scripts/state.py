@@ -5,8 +5,11 @@
 
 from __future__ import annotations
 
+import threading
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING
+
+from ..._core.concurrency import thread_frames
 
 if TYPE_CHECKING:
     from .layout import Document
@@ -20,3 +23,8 @@ def top_frame(frame: FrameType | None) -> FrameType | None:
     while frame and not frame.f_code.co_name.startswith(("<module>", "<cell line")):
         frame = frame.f_back
     return frame
+
+
+def main_frame() -> FrameType | None:
+    """Return the frame of the top-level statement that the main thread is running."""
+    return top_frame(thread_frames().get(threading.main_thread().ident or 0))
