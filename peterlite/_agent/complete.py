@@ -74,7 +74,8 @@ def complete(
         gate.meter.charge(request, reply)
         gate.environment.count(reply)
     if output and not reply.tool_calls:
-        return replace(reply, value=output.read(reply))
+        given = "\n".join([system or "", *(message.text for message in messages)])
+        return replace(reply, value=output.read(reply, given))
     if reply.stop in UNFINISHED:
         warn(UNFINISHED[reply.stop])
     return reply

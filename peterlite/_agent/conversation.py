@@ -19,7 +19,7 @@ from .._core.messages import (
     unanswered,
 )
 from .._tools.python import CodeStep
-from .._workspace.fingerprint import glance
+from .._workspace.fingerprint_v1 import glance
 from .._workspace.introspection import is_data
 from .._workspace.timeouts import uninterrupted
 from .._workspace.undo.reach import words

@@ -13,6 +13,7 @@ from .._core.errors import ProviderError, UsageError
 from .._core.hints import convert, plain
 from .._core.messages import Reply
 from .._core.schema import read_json
+from .._system.secrets import MARK, redact
 
 
 class Returns:
@@ -69,6 +70,16 @@ class Returns:
         return self.accept(text.strip())
 
 
+def refuse_marks(answer: str, given: str) -> None:
+    """Raise Mismatch if an answer has a mark in place of a secret that was hidden in `given`."""
+    for mark in MARK.findall(answer):
+        if mark not in given or redact(given) != given:  # or else it is that text's own
+            raise schema.Mismatch(
+                f"the value has {mark} in place of a secret, which the model is not sent. "
+                "Leave that part out, and copy it with code"
+            )
+
+
 class UnusableReply(ProviderError):
     """Raised when the server works, but the model's reply is no answer."""
 
@@ -88,12 +99,14 @@ class StructuredOutput:
         # Some servers enforce the schema without showing it to the model.
         self.instruction = f"Answer with JSON alone, in this JSON Schema: {json.dumps(self.schema)}"
 
-    def read(self, reply: Reply) -> Any:
-        """Return the value in a reply, or raise UnusableReply."""
+    def read(self, reply: Reply, given: str | None = None) -> Any:
+        """Return the value in a reply to the text `given`, or raise UnusableReply."""
         # The start of a number is a number too, while the start of an object is not JSON.
         if reply.stop != "end" and not (reply.stop == "other" and "{" in reply.text):
             raise UnusableReply(f"{reply.model} did not finish its answer (stop: {reply.stop}).")
         try:
+            if given is not None:
+                refuse_marks(reply.text, given)
             return self._returns.accept(self._unwrapped(reply.text))
         except schema.Mismatch as problem:
             raise UnusableReply(f"The answer of {reply.model} does not fit: {problem}.") from None

@@ -22,7 +22,7 @@ from .._core.tools import Outcome
 from .._permissions.approval import Allow, Deny
 from .._replay.send import send
 from .._system import secrets
-from .._workspace.fingerprint import glance
+from .._workspace.fingerprint_v1 import glance
 from .._workspace.undo.reach import words
 from . import prompt as wording
 from .conversation import Conversation
@@ -373,6 +373,7 @@ class Turn(Gate):
             if not self.holds_value:
                 if self.record.is_unfinished:
                     raise Mismatch("the answer was cut off before its end")
+                self._refuse_marks(self.messages[-1].text)
                 self.record.value = returns.accept_text(self.messages[-1].text, has_python)
             else:
                 self.record.value = returns.accept(self.value)
@@ -389,6 +390,15 @@ class Turn(Gate):
                 f"Not accepted: {self._told(problem)}. {returns.instruction(has_python)}"
             )
         return None
+
+    def _refuse_marks(self, answer: str) -> None:
+        """Raise Mismatch if a value would be read from an answer that has a secret's mark."""
+        if secrets.MARK.search(answer) and self.replay_context.as_recorded("mark", is_due=True):
+            from .._workspace.describe import whole_text
+            from .returns import refuse_marks
+
+            texts = (whole_text(self.workspace[name]) or "" for name in self._subjects())
+            refuse_marks(answer, "\n".join(texts))
 
     def _told(self, problem: Mismatch) -> str:
         if self.schema_filter and self.holds_value:

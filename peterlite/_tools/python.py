@@ -56,7 +56,7 @@ class CodeStep(NamedTuple):
     denied: bool = False  # the guard refused something while it ran
     nested: bool = False  # it called peter()
     has_value: bool = False  # its last expression gave something other than None
-    digest: str = ""  # of its whole output
+    digest: str = ""  # of its whole output, if the model was shown that
     drew: bool = False  # it moved a shared random generator
 
     @property
@@ -132,7 +132,7 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
             error, code, context.workspace, schema_filter.spelled if schema_filter else bool
         )
         explained = f"{explained}\n{hint}".rstrip()
-    digest = output_digest(f"{done.printed}\n{done.value or ''}")
+    digest = "" if schema_filter else output_digest(f"{done.printed}\n{done.value or ''}")
     explained = _hide_held_secrets(context, code, made, done, explained)
     changed = [f"[{kind}: {some(names, _SHOWN_NAMES)}]" for kind, names in done.changes.items()]
     parts = [

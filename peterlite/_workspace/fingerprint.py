@@ -98,13 +98,6 @@ def warn_unread(what: str, problem: Exception) -> None:
     )
 
 
-def glance(obj: object) -> tuple[str, bool]:
-    """Return a hash in bounded time, and whether it saw only a sample of the content."""
-    from . import fingerprint_v1
-
-    return fingerprint_v1.glance(obj)
-
-
 class _OpenObject:
     """Collects the hash of one object while its parts are visited."""
 

@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import islice
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from .._analysis.names import names_read
@@ -23,10 +23,12 @@ from .._system.secrets import redact
 from .changes import is_hidden
 from .held_secrets import HeldSecrets
 from .introspection import (
+    attributes,
     globals_of,
     is_library,
     is_peterlites,
     is_random_function,
+    module_of,
     reachable,
     reached,
 )
@@ -211,15 +213,23 @@ def module_values(code: str, workspace: dict[str, Any], *, with_imports: bool) -
     """
     found: list[str] = []
     for dotted in _dotted_names(code, workspace, with_imports=with_imports):
-        path, *attributes = dotted.split(".")
+        path, *names = dotted.split(".")
         owner: Any = _module(path, workspace)
-        for attribute in attributes if owner and not is_library(owner.__name__) else ():
-            if not isinstance(owner, ModuleType | type):
-                break
-            held = vars(owner) if isinstance(owner, ModuleType) else dict(vars(owner))
+        for attribute in names if owner and not is_library(owner.__name__) else ():
+            held = _held_by(owner)
             found += (f"{path}.{name}" for name in _with_constants(attribute, held))
             owner, path = held.get(attribute), f"{path}.{attribute}"
     return list(dict.fromkeys(found))
+
+
+def _held_by(owner: object) -> dict[str, Any]:
+    """Return the attributes of a module, a class, or an object such as a module's settings."""
+    if isinstance(owner, ModuleType | SimpleNamespace):
+        return vars(owner)
+    if isinstance(owner, type):
+        return dict(vars(owner))
+    is_users = not (callable(owner) or is_library(module_of(type(owner))))
+    return {**vars(type(owner)), **attributes(owner)} if is_users else {}
 
 
 def _with_constants(attribute: str, held: dict[str, Any]) -> list[str]:
@@ -289,7 +299,7 @@ def value_of(name: str, workspace: Mapping[str, Any]) -> Any:
         return workspace.get(name, UNSET)
     path, _, attribute = name.rpartition(".")
     owner = value_of(path, workspace) if "." in path else _module(path, workspace)
-    return vars(owner).get(attribute, UNSET) if isinstance(owner, ModuleType | type) else UNSET
+    return _held_by(owner).get(attribute, UNSET)
 
 
 def description(obj: object, specs: Sequence[extensions.Spec]) -> str | None:

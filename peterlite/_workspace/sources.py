@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .fingerprint import glance
+from .fingerprint_v1 import glance
 from .introspection import is_a
 from .isolation import parts_of
 from .random_streams import is_generator

@@ -9,7 +9,16 @@ from typing import Literal
 import pytest
 from support import unreachable
 
-from peterlite import FakeModel, ProviderError, Reply, UsageError, cassette, complete
+from peterlite import (
+    FakeModel,
+    PeterError,
+    ProviderError,
+    Reply,
+    UsageError,
+    cassette,
+    complete,
+    peter,
+)
 
 
 @dataclass
@@ -83,3 +92,18 @@ def test_a_bare_number_that_may_be_cut_off_is_not_accepted():
         complete("Total?", returns=int, model=FakeModel([Reply("12", stop="other")]))
     whole = Reply('{"value": 12}', stop="other")
     assert complete("Total?", returns=int, model=FakeModel([whole])).value == 12
+
+
+def test_a_value_with_a_mark_for_a_hidden_secret_is_refused():
+    note, said = "Log in at https://ann:Zq81kkPw3@db/x", '["https://ann:[secret:password]@db/x"]'
+    with pytest.raises(ProviderError, match="in place of a secret"):
+        complete(note, returns=list[str], model=FakeModel([said]))
+    with pytest.raises(PeterError, match="in place of a secret"):
+        peter("Links?", note, tools="none", returns=list[str], model=FakeModel([said] * 3))
+
+
+def test_a_mark_that_the_input_itself_holds_is_a_value():
+    log, said = "ann used [secret:password]", '["[secret:password]"]'
+    assert complete(log, returns=list[str], model=FakeModel([said])).value == json.loads(said)
+    s = peter("Marks?", log, tools="none", returns=list[str], model=FakeModel([said]))
+    assert s.value == json.loads(said)

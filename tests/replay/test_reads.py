@@ -162,6 +162,19 @@ def test_a_file_elsewhere_is_matched_on_its_content(tmp_path_factory):
         replay(workspace={"place": places[2]})
 
 
+@pytest.mark.parametrize("kind", [types.SimpleNamespace, type("Settings", (), {})])
+def test_a_value_in_an_object_in_a_module_of_the_users(kind):
+    config = types.ModuleType("config")
+    config.settings = kind()
+    config.settings.rate, config.settings.other = 0.2, 1
+    record("net = 1 - config.settings.rate", workspace={"config": config})
+    config.settings.other = 2
+    replay(workspace={"config": config})
+    config.settings.rate = 0.75
+    with pytest.raises(DriftError, match=r"config\.settings\.rate"):
+        replay(workspace={"config": config})
+
+
 def test_a_value_in_a_module_of_the_users():
     config = types.ModuleType("config")
     config.TAX, config.PASSWORD = 0.2, "one"

@@ -9,14 +9,14 @@ from dataclasses import replace
 from typing import Any
 
 from ..._agent.gate import current_gate
-from ..._agent.returns import StructuredOutput, UnusableReply
+from ..._agent.returns import StructuredOutput, UnusableReply, refuse_marks
 from ..._core import hints
 from ..._core.errors import ReplayError, UncertainError, UsageError, choose, expect
 from ..._core.messages import Event, Reply, Usage
 from ..._core.model import Budget, Request
+from ..._core.schema import Mismatch
 from ..._models.choose import resolve
 from ..._replay.format import digest
-from ..._system.secrets import MARK, redact
 from .answers import import_pandas
 from .batch import Answerer, Batch, encode_input, split_inputs
 
@@ -60,12 +60,10 @@ def extract(
 def _result(batch: Batch, encoded: str) -> Reply | Exception:
     """Return the answer for an input, or an error if it has a mark in place of a secret."""
     result = batch.result(encoded)
-    for mark in MARK.findall(result.text) if isinstance(result, Reply) else ():
-        if mark not in encoded or redact(encoded) != encoded:  # or else it is the input's own text
-            return UnusableReply(
-                f"The value has {mark} in place of a secret, which the model is not sent. "
-                "Leave that part out of returns=, and copy it with code."
-            )
+    try:
+        refuse_marks(result.text if isinstance(result, Reply) else "", encoded)
+    except Mismatch as problem:
+        return UnusableReply(f"The answer does not fit: {problem}.")
     return result
 
 

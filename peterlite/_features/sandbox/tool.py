@@ -40,7 +40,7 @@ from ..._tools.python import PYTHON, CodeOutcome, CodeStep
 from ..._workspace import privacy
 from ..._workspace.changes import Changes, some
 from ..._workspace.figures import MOST_KEPT
-from ..._workspace.fingerprint import glance
+from ..._workspace.fingerprint_v1 import glance
 from ..._workspace.introspection import library_of
 from ..._workspace.undo.reach import words
 from ..teams import pickling

@@ -16,7 +16,7 @@ from ..._core.concurrency import Cancel
 from ..._core.errors import PeterError
 from ..._core.schema import Mismatch
 from ..._workspace.changes import Changes, TableDiff, some
-from ..._workspace.fingerprint import glance
+from ..._workspace.fingerprint_v1 import glance
 from ..._workspace.undo.report import NOT_RESTORED, Item, Move, failed
 from ..._workspace.undo.variables import Variable, Variables
 from .link import SandboxLink

@@ -14,7 +14,7 @@ from ..._analysis.paths import shown_path
 from ..._core.risk import Effect
 from ..._tools.python import CodeStep
 from ..._workspace.describe import brief
-from ..._workspace.fingerprint import glance
+from ..._workspace.fingerprint_v1 import glance
 from ..._workspace.introspection import reached
 from ..._workspace.overlay import ANCESTORS
 from ..._workspace.sources import holds_source

@@ -124,7 +124,7 @@ def _is_machinery(obj: Any) -> bool:
 
 
 def _sample(obj: Any) -> object:
-    from ..fingerprint import glance
+    from ..fingerprint_v1 import glance
 
     return glance(obj)
 
