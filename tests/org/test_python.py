@@ -9,7 +9,7 @@ import pytest
 from support import py, unreachable
 from support.standing import agent_model, reply, until
 
-from peterlite import cassette
+from peterlite import FakeModel, cassette, configure
 
 FOREVER = "import time\nprint('begun')\nbegun.set()\nwhile True:\n    time.sleep(0.01)"
 
@@ -197,3 +197,55 @@ def test_an_approval_and_its_call_carry_the_diff_whatever_names_the_columns_have
         assert changes["rows"][0][:2] == ["df", "mutated"]
         assert changes["tables"]["df"]["cells_changed"] == {"('a', 1)": 1}
         assert changes["tables"]["df"]["examples"][0]["after"] == "5"
+
+
+def answering(name, heard):
+    """A model that runs what the chat says, and notes every other request in `heard`."""
+
+    def answer(request):
+        last = request.messages[-1]
+        if "assistant on duty" in request.system:
+            return last.text if last.role == "tool" else py(last.text)
+        heard.append(name)
+        wanted = (request.schema or {}).get("properties", {})
+        return '{"yes": 1, "no": 0}' if "yes" in wanted else '{"value": 7}'
+
+    return agent_model(answer, name=name)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "peter('Say 7.').text",
+        "peter('Say 7.', [1], parallel=1).text",
+        "peterlite.complete('Say 7.').text",
+        "peterlite.decide('Is it 7?', '7').value",
+        "peterlite.extract('The number.', ['7'], returns=int).values",
+    ],
+)
+def test_a_nested_call_uses_the_agents_model_as_it_is_now(org, code):
+    heard = []
+    configure(model=answering("default", heard))
+    agent = make(org, {}, model=answering("first", heard))
+    assert "Error" not in reply(agent, f"import peterlite\n{code}")
+    org.agents.set_model("a", answering("second", heard))
+    assert "Error" not in reply(agent, code)
+    assert list(dict.fromkeys(heard)) == ["first", "second"] and heard[-1] == "second"
+
+
+def test_a_model_that_is_set_in_mid_turn_gets_the_nested_calls_too(org):
+    second = FakeModel([py("peter('Say 7.').text"), "Seven.", "Done."])
+
+    def switch():
+        org.agents.set_model("a", second)
+
+    assert reply(make(org, {"switch": switch}), "switch()") == "Done."
+    assert "Seven." in second.requests[-1].messages[-1].text
+
+
+def test_a_model_that_takes_images_is_told_that_it_gets_none(org):
+    pytest.importorskip("matplotlib")
+    model = running_what_is_said()
+    model.takes_images = True
+    code = "import matplotlib.pyplot as plt\nplt.plot([1, 2])\npeter.plot(plt.gcf())\nNone"
+    assert "not shown" in reply(make(org, {}, model=model), code)

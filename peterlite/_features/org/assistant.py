@@ -149,9 +149,12 @@ MAX_TOOLS, MAX_SCHEMA_BYTES, MAX_NAME, MAX_DESCRIPTION = 127, 256 * 1024, 64, 10
 
 def _run(runner: ToolRunner, name: str, arguments: Any, cancel: Cancel | None = None) -> Outcome:
     """Run a call through the gate. Return its outcome, with one of the codes that a chat shows."""
+    environment = runner.environment  # a nested call takes its model from here
+    environment.options = environment.options.updated({"model": current.get().model})
     outcome = runner.run(ToolCall(new_id(), name, arguments), cancel)
     if not outcome.is_error:
-        return Outcome(outcome.text, {"value": outcome.text})
+        note = "\n[Images are not shown to you.]" if outcome.images else ""
+        return Outcome(outcome.text + note, {"value": outcome.text})
     codes = {"refused": "refused", "Cancelled": "cancelled"}
     return failure(codes.get(outcome.evidence["error"], "failed"), outcome.text)
 
