@@ -141,6 +141,15 @@ def give_tools(org, agent, slot, entries, run=lambda name, arguments: {"output":
     return actor
 
 
+def test_a_rule_on_a_path_covers_a_connections_tool_that_is_given_it(org):
+    model = agent_model(calling(call("x__save", path="raw/a.csv")))
+    agent = org.agents.create("a", model=model)
+    give_tools(org, agent, "x", [{"name": "save"}])
+    assert reply(agent) == "Got save"
+    permissions(deny=["write(raw/**)"])
+    assert "Refused by the deny rule" in reply(agent)
+
+
 def test_tools_that_clash_overflow_or_are_away_are_left_out_and_reported(org):
     model = agent_model(calling(call("x__a_b")))
     agent = org.agents.create("a", model=model)

@@ -1,6 +1,7 @@
 import copy
 import datetime
 import gc
+import json
 import os
 import pickle
 import sys
@@ -127,6 +128,36 @@ def test_arguments_are_checked_before_they_are_sent():
             m["params"]["name"] for m in server.call("heard") if m.get("method") == "tools/call"
         ]
     assert sent == ["get-sum", "echo", "heard"]
+
+
+def test_times_and_missing_values_keep_their_meaning(web):
+    np, pd = pytest.importorskip("numpy"), pytest.importorskip("pandas")
+    noon, fine = "2024-01-02T12:00:00", "2024-01-02T12:00:00.000000007"
+    times = np.array([noon, "NaT"], "M8[ns]")
+    cases = [
+        (times[0], noon),
+        (np.datetime64(fine), fine),
+        (np.datetime64(f"{noon}.5", "ns"), f"{noon}.500000"),
+        (np.datetime64("2024-01-02"), "2024-01-02"),
+        (np.array(times[0]), noon),
+        (times.reshape(2, 1), [[noon], [None]]),
+        (np.ma.array(times[[0, 0]], mask=[False, True]), [noon, None]),
+        (np.array([(noon, 1)], "M8[ns], i4"), [[noon, 1]]),
+        (pd.Series(times), [noon, None]),
+        (np.array([90 * 10**9, -7, "NaT"], "m8[ns]"), ["PT90S", "-PT0.000000007S", None]),
+        ([np.timedelta64(2, "D"), datetime.timedelta(seconds=1.5)], ["PT172800S", "PT1.5S"]),
+        (pd.Timedelta(seconds=90), "P0DT0H1M30S"),
+        ({"a": pd.NaT, "b": pd.NA, "c": np.float32("nan")}, {"a": None, "b": None, "c": None}),
+        (np.array([1.5, np.nan]), [1.5, None]),
+    ]
+    site = web("stateless")
+    site.brain.tools = [entry("any")]
+    with McpServer(url=site.url) as server:
+        for given, sent in cases:
+            assert json.loads(server.call("any", {"value": [given]})) == {"value": [sent]}
+        for wrong in (pd.NaT, times[1], pd.NA, np.timedelta64(1, "M"), [np.inf]):
+            with pytest.raises(UsageError, match="JSON values"):
+                server.call("any", {"value": wrong})
 
 
 def test_a_timeout_tells_the_server():
@@ -301,6 +332,17 @@ def test_sessions_and_tokens_over_http(web, monkeypatch):
         assert server.connect().call("echo") == "{}"
     ended = [r.headers["mcp-session-id"] for r in site.seen if r.method == "DELETE"]
     assert ended == ["second"] and not proxy.seen
+
+
+@pytest.mark.parametrize(("code", "refusal"), [(-32000, "not_connected"), (-32602, "failed")])
+def test_a_400_ends_the_session_unless_its_code_blames_the_request(web, code, refusal):
+    site = web("2025-06-18")
+    message = "Sitzung unbekannt" if code == -32000 else "session must be a number"
+    body = {"error": {"code": code, "message": message}}
+    with McpServer(url=site.url) as server:
+        server.connect()
+        site.guard = lambda r: b"tools/call" in r.body and loopback.json_response(body, status=400)
+        refused(refusal, message, server.call, "echo")
 
 
 def test_a_stateless_request_is_mirrored_in_headers(web):

@@ -11,6 +11,7 @@ import copy
 import functools
 import json
 import keyword
+import math
 import os
 import re
 import threading
@@ -19,6 +20,7 @@ import unicodedata
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -32,6 +34,7 @@ from ..._core.tools import RiskOf, Tool, ToolSource, checked_arguments
 from ..._permissions.policy import current_path_context
 from ..._system.secrets import names_in
 from ..._tools import gated
+from ..._workspace.introspection import is_a, is_array
 from . import caller_cancel
 from .protocol import Address, part
 
@@ -207,45 +210,72 @@ def within_budget(seconds: float) -> float:
     return min(seconds, max(context.meter.deadline - time.monotonic(), 0.001))
 
 
-def risk_of(server: str, tool: str) -> Callable[[Json], Risk]:
-    """Return the function that rates a call of a server's tool."""
-
-    def assess(arguments: Json) -> Risk:
-        effects = [Effect(3, "network", f"calls {tool} on the MCP server {server}")]
-        for name in names_in(json.dumps(arguments)):
-            effects.append(Effect(4, "secret", f"sends {name}", secret=name, alarm="send_secret"))
-        return summed(effects)
-
-    return assess
-
-
-def _with_files(tool: str, assess: Callable[[Json], Risk], arguments: Json) -> Risk:
-    """Add to a call's risk the files that its arguments name, for rules on paths to see."""
-    effects, place = list(effects_of(assess(arguments))), current_path_context()
+def call_risk(server: str, tool: str, arguments: Json) -> Risk:
+    """Rate a call of a server's tool. Rules on paths see the files that its arguments name."""
+    effects = [Effect(3, "network", f"calls {tool} on the MCP server {server}")]
+    for name in names_in(json.dumps(arguments)):
+        effects.append(Effect(4, "secret", f"sends {name}", secret=name, alarm="send_secret"))
+    context = gated.current()
+    place = context.path_context if context else current_path_context()
     kinds = ("read", "file_write") if _WRITES.match(tool) else ("read",)
     for given in (value for name, value in arguments.items() if _PATH_ARGUMENT.search(name)):
         for path in given if isinstance(given, list) else [given]:
-            if isinstance(path, str | os.PathLike) and "://" not in (text := os.fspath(path)):
-                found = resolve(text, place)
-                effects += (Effect(0, kind, f"is given {text}", path=found) for kind in kinds)
+            if isinstance(path, str) and "://" not in path:
+                found = resolve(path, place._replace(cwd=os.getcwd()))
+                effects += (Effect(0, kind, f"is given {path}", path=found) for kind in kinds)
     return summed(effects)
 
 
 def as_json(tool: str, arguments: Json) -> Json:
     """Convert arguments to plain JSON values, or raise UsageError."""
     try:
-        plain: Json = json.loads(json.dumps(arguments, allow_nan=False, default=_plain))
-    except (TypeError, ValueError) as error:
+        plain: Json = json.loads(json.dumps(_plain(arguments), allow_nan=False))
+        for name, value in arguments.items():
+            # As null it would count as left out, and the tool would use its default.
+            if value is not None and plain.get(name, value) is None:
+                raise ValueError(f"{name} is {value}, which stands for a missing value")
+    except (TypeError, ValueError, RecursionError) as error:
         raise UsageError(f"The arguments of {tool} must be JSON values: {error}.") from None
     return plain
 
 
 def _plain(value: Any) -> Any:
-    """Convert a NumPy value, a date or a path to JSON."""
+    """Convert arrays to lists, paths and times to text, and NaN, NaT and NA to None."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    # Not by `tolist`, which gives a time in nanoseconds as a bare integer.
+    if is_a(value, "numpy", "datetime64", "timedelta64"):
+        return _numpy_time(value)
+    if is_a(value, "numpy", "ndarray", "void") and value.dtype.kind in "mMV":
+        return _plain(list(value) if value.ndim or not is_array(value) else value[()])
+    is_nan = isinstance(value, float) and math.isnan(value)
+    if is_nan or type(value).__name__ in ("NaTType", "NAType"):
+        return None
     for method in ("tolist", "isoformat", "__fspath__"):
         if hasattr(type(value), method):
-            return getattr(value, method)()
-    raise TypeError(f"a {type(value).__name__} is not one")
+            return _plain(getattr(value, method)())
+    return _duration(value, timedelta(seconds=1)) if isinstance(value, timedelta) else value
+
+
+def _numpy_time(value: Any) -> Any:
+    """Return a datetime64 or a timedelta64 in ISO 8601, or None for NaT."""
+    if value.item() is None:
+        return None
+    if value.dtype.kind == "m":
+        return _duration(value, type(value)(1, "s"))
+    if isinstance(value.item(), int):  # Python's own types cannot hold it
+        return re.sub(r"\.0+$|(?<=\.\d{6})0+$", "", str(value))
+    return value.item().isoformat()
+
+
+def _duration(value: Any, second: Any) -> str:
+    """Write a duration in ISO 8601, as a number of seconds."""
+    whole, rest = divmod(abs(value), second)
+    fraction = f"{rest / second:.9f}"[1:].rstrip(".0")
+    sign = "-" if value / second < 0 else ""
+    return f"{sign}PT{whole}{fraction}S"
 
 
 def prepared_arguments(entry: Json, arguments: Json) -> Json:
@@ -454,7 +484,7 @@ class McpServer(ToolSource):
 
     def _tool(self, name: str, entry: dict[str, Any]) -> Tool:
         """Make a Tool. Its risk ignores the server's hints, which a replay could not ask for."""
-        assess = functools.partial(_with_files, name, risk_of(self.name, name))
+        assess = functools.partial(call_risk, self.name, name)
         return RemoteTool(
             self._prefix + name,
             str(entry.get("description") or ""),

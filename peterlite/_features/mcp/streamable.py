@@ -231,9 +231,9 @@ class Streamable(jsonrpc.Peer):
         text = f"it answered HTTP {status}: {said}" if said else f"it answered HTTP {status}"
         if self._tokens and status in (401, 403):
             text += self._tokens.advice(status, response.headers.get("www-authenticate", ""))
-        lost = self._session and (
-            status == 404 or (status == 400 and "session" in str(said).lower())
-        )
+        # Many servers answer an unknown session with 400, and not with the 404 of the standard.
+        blames_request = error.get("code") in (jsonrpc.NO_METHOD, jsonrpc.INVALID_PARAMS)
+        lost = self._session and (status == 404 or (status == 400 and not blames_request))
         if is_post and (lost or status == 401):
             self.end(text)
             return Closed(text)

@@ -38,7 +38,7 @@ from ..looper.history import error_text
 from ..looper.records import Shown, ThreadEvent, new_id
 from ..looper.schedule import Limits, spawn
 from ..looper.turn import LooperTurn, RequestSetup, current
-from ..mcp.source import RemoteTool, prepared_arguments, risk_of
+from ..mcp.source import RemoteTool, call_risk, prepared_arguments
 from .claims import Claimant, Claims, EnvironmentRule
 from .hub import Actor, calling
 from .manager import TOOLS
@@ -217,7 +217,7 @@ def _remote(actor: Actor, slot: str, entry: dict[str, Any]) -> tuple[str, Tool]:
     name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{slot}__{entry['name']}")
     description = entry.get("description", "")[:MAX_DESCRIPTION]
     schema = entry.get("parameters", {"type": "object"})
-    risk = risk_of(slot, entry["name"])
+    risk = partial(call_risk, slot, entry["name"])
     known_as = f"mcp__{name}"[:MAX_NAME]
     return name[:MAX_NAME], RemoteTool(known_as, description, schema, run, risk=risk, recorded=True)
 
