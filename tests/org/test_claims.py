@@ -1,5 +1,6 @@
 """What one actor's code leaves in files, or in DuckDB's default database, is its own."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -138,6 +139,10 @@ def test_a_file_outside_the_project_is_claimed_unless_it_is_a_librarys(
         "os.environ['ACCOUNT'] = '4417'",
         "os.chdir('org')",
         "import contextlib\nwith contextlib.redirect_stdout(None): pass",
+        "import io, sys\nsys.stdout = io.StringIO()",
+        "import json\njson.account = 4417",
+        "import builtins\nbuiltins.account = 4417",
+        "import logging\nlogging.basicConfig(filename='mine.log')",
         "os.environ.setdefault('account'.upper(), '4417')",
         "os.environ.update(dict(zip(['ACCOUNT'], ['4417'])))",
     ],
@@ -154,6 +159,20 @@ def test_a_command_may_have_its_own_variables(opened):
     assert ann.run("peter.sh('HOME=4417 printenv HOME')") == "4417"
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import pandas as pd\npd.set_option('display.width', 70)",
+        "import random\nrandom.seed(7)",
+        "import duckdb\ncon = duckdb.connect()\ncon.execute('SET threads = 1')",
+        "import sqlite3\ncon = sqlite3.connect(':memory:')\ncon.execute('PRAGMA cache_size = 9')",
+    ],
+)
+def test_an_actor_may_change_settings_that_are_its_own(opened, code):
+    ann, _ = ann_and_bob(opened())
+    assert ann.run(f"{code}\nprint('done')").startswith("done")
+
+
 def test_code_on_the_hosts_workspace_may_set_a_variable(opened, monkeypatch):
     monkeypatch.setenv("ACCOUNT", "")
     ann, _ = ann_and_bob(opened(), workspace={})
@@ -164,10 +183,74 @@ def test_code_on_the_hosts_workspace_may_set_a_variable(opened, monkeypatch):
 def test_folders_and_the_hosts_files_are_shared(opened):
     Path("prices.txt").write_text("44 a")
     ann, bob = ann_and_bob(opened())
-    ann.run(f"{WRITE}\nopen('prices.txt', 'a').write('b')")
+    ann.run(f"{WRITE}\nopen('prices.txt').read()")
     assert REFUSED not in bob.run(WRITE.replace("report", "other").replace("4417", "4400"))
     found = bob.run("peter.grep('44')")
-    assert "44 ab" in found and "4400" in found and "4417" not in found
+    assert "44 a" in found and "4400" in found and "4417" not in found
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "open('prices.txt', 'a').write('4417')",
+        "peter.write('prices.txt', '4417')",
+        "import os\nopen('new', 'w').write('4417')\nos.replace('new', 'prices.txt')",
+        posix_only("peter.sh('echo 4417 >> prices.txt')"),
+        "import subprocess, sys\nsubprocess.run([sys.executable, 'add.py', 'prices.txt'])",
+    ],
+)
+def test_a_file_of_the_hosts_becomes_its_writers(opened, code):
+    Path("prices.txt").write_text("44 a")
+    Path("add.py").write_text("import sys; open(sys.argv[1], 'a').write('4417')")
+    ann, bob = ann_and_bob(opened())
+    ann.run(code)
+    assert "4417" in ann.run("open('prices.txt').read()")
+    assert REFUSED in bob.run("open('prices.txt').read()")
+    org = opened()
+    assert REFUSED in Caller(org, org.agents.get("Desk"), "cat").run("open('prices.txt').read()")
+
+
+def test_a_file_of_the_hosts_is_claimed_though_it_is_written_after_the_call(opened, hold):
+    Path("a.txt").write_text("44")
+    Path("b.txt").write_text("44")
+    org = opened(workspaces={"anns": {"hold": lambda: hold()}, "bobs": {}})
+    ann, bob = (
+        Caller(org, org.agents.create(name, model="fake", workspace=f"{name}s", mode="auto"), name)
+        for name in ("ann", "bob")
+    )
+    ann.run("""\
+import threading
+a = open('a.txt', 'a')
+def later():
+    hold()
+    with a, open('b.txt'.lower(), 'a') as b:
+        a.write('17'), b.write('17')
+threading.Thread(target=later).start()""")
+    hold.release()
+    until(lambda: Path("a.txt").read_text() == Path("b.txt").read_text() == "4417")
+    assert all(REFUSED in bob.run(f"open('{name}.txt').read()") for name in "ab")
+
+
+def test_a_file_of_the_hosts_is_held_while_its_write_waits_and_freed_by_a_no(opened):
+    Path("prices.txt").write_text("44")
+    ann, bob = ann_and_bob(opened(approve=None))
+    ann.send("open('prices.txt', 'w').write('4417')")
+    (question,) = until(ann.agent.approvals)
+    assert REFUSED in bob.run("open('prices.txt').read()")
+    ann.agent.answer(question["id"], False)
+    ann.answer()
+    assert bob.run("open('prices.txt').read()") == "'44'"
+
+
+@pytest.mark.parametrize("library", ["sqlite3", "duckdb"])
+def test_a_database_of_the_hosts_stays_shared(opened, library):
+    with contextlib.closing(pytest.importorskip(library).connect("shop.db")) as connection:
+        connection.execute("CREATE TABLE t (n INT)")
+    ann, bob = ann_and_bob(opened())
+    connect = f"import {library}\ncon = {library}.connect('shop.db')\n"
+    ann.run(f"{connect}con.execute('INSERT INTO t VALUES (7)')\ncon.commit()\ncon.close()")
+    assert "[(7,)]" in bob.run(f"{connect}print(con.execute('SELECT n FROM t').fetchall())")
+    bob.run("con.close()")
 
 
 def test_a_file_that_a_program_wrote_unannounced_is_claimed(opened):

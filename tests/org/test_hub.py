@@ -71,6 +71,23 @@ def test_one_org_holds_the_folder_and_a_closed_one_refuses(org):
         assert refusal(Org, "org") == "busy"
 
 
+@pytest.mark.posix_only("It forks.")
+def test_a_forked_child_does_not_keep_the_folder():
+    script = """\
+import os, peterlite
+org, (waiting, ending) = peterlite.Org("org"), os.pipe()
+started, starting = os.pipe()
+if not os.fork():
+    os.close(ending)
+    os.write(starting, b".")
+    os.read(waiting, 1)
+    os._exit(0)
+os.read(started, 1)
+org.close()
+print(peterlite.Org("org").agents.list())"""
+    assert python("-c", script).stdout == "[]\n"
+
+
 def test_what_is_no_org_is_refused(org):
     org.close()
     database = sqlite3.connect("org/hub.db")

@@ -121,9 +121,6 @@ def check_timeout(timeout: float | None) -> None:
     expect("timeout", timeout, timeout is None or is_number(timeout), "seconds")
 
 
-_DURABLE = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;"
-
-
 class KeyValueStore(Protocol):
     """Text stored under keys, with no transactions. A write is atomic and durable on return."""
 
@@ -164,9 +161,7 @@ class MemoryStore(dict[str, str]):
         return [key for key in self if key.startswith(prefix)]
 
 
-def connect(
-    path: str | os.PathLike[str], schema: str, *, exclusive: bool = False
-) -> sqlite3.Connection:
+def connect(path: str | os.PathLike[str], schema: str) -> sqlite3.Connection:
     """Open a private database whose commits reach the disk. The caller serialises its use."""
     import sqlite3
 
@@ -175,11 +170,8 @@ def connect(
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with contextlib.suppress(FileExistsError):
             os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-        connection = sqlite3.connect(
-            path, timeout=0 if exclusive else 5, isolation_level=None, check_same_thread=False
-        )
-        locking = f"PRAGMA locking_mode={'EXCLUSIVE' if exclusive else 'NORMAL'};"
-        connection.executescript(f"{locking} {_DURABLE} {schema}")
+        connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        connection.executescript(f"PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; {schema}")
     except (OSError, sqlite3.Error) as error:
         if connection:
             connection.close()

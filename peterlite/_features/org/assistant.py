@@ -39,7 +39,7 @@ from ..looper.records import Shown, ThreadEvent, new_id
 from ..looper.schedule import Limits, spawn
 from ..looper.turn import LooperTurn, RequestSetup, current
 from ..mcp.source import RemoteTool, call_risk, prepared_arguments
-from .claims import Claimant, Claims, EnvironmentRule
+from .claims import Claimant, Claims, ProcessRule
 from .hub import Actor, calling
 from .manager import TOOLS
 
@@ -464,7 +464,7 @@ class Assistant(Looper):
 
         rules: tuple[Rule, ...] = file_rule, database_rule
         if self._by_scope is not None:
-            rules += (EnvironmentRule(),)
+            rules += (ProcessRule(),)
         runner = self._runner("minimal", workspace=workspace, ask=ask, rules=rules)
         turn.replay_context.data = runner.environment.inputs
         listing = "names" if runner.context == "schema" else runner.context  # outlines hold values

@@ -1,7 +1,7 @@
 """Keep what one actor's code leaves outside its workspace from the code of other actors.
 
 A process has one file system and one default DuckDB database, so no actor can be given its own.
-Instead, the first to create a file, or to use that database, claims it. Deny rules then keep the
+Instead, the first to write a file, or to use that database, claims it. Deny rules then keep the
 others out, as far as the gate and its guard can see.
 """
 
@@ -22,6 +22,7 @@ from ..._core.errors import RefusedError
 from ..._core.risk import Effect
 from ..._permissions.rules import Attempt, Rule
 from ..._system.globs import compile_glob
+from ..._workspace.undo.files import is_database_open_here
 from ..looper.records import KeyValueStore
 
 _KEY = "claims"
@@ -31,6 +32,7 @@ _USES_DEFAULT_DATABASE = re.compile(
 )
 _LISTING_FUNCTIONS = ("glob.glob", "glob.iglob")
 _LISTING_PROGRAMS = ("ls", "du", "stat", "find", "tree")
+_DATABASE_HEADER = re.compile(b"SQLite format 3|.{8}DUCK", re.DOTALL)
 _LIBRARY_FOLDER = re.compile(r"[\\/]\.|cache", re.IGNORECASE)
 
 # By Org, who uses the default database: by a running call's rule, or by None once one has run.
@@ -64,21 +66,24 @@ class _OrgRule(Rule):
         return "the rule that keeps actors apart"
 
 
-_PROCESS_WIDE = ("os.chdir", "contextlib.redirect_stdout", "contextlib.redirect_stderr")
+# The analysis does not list these among the calls that change the process.
+_REDIRECTS = ("contextlib.redirect_stdout", "contextlib.redirect_stderr")
 
 
-class EnvironmentRule(_OrgRule):
-    """Lets no code change the environment, the folder or the streams, which all actors share."""
+class ProcessRule(_OrgRule):
+    """Lets no code change the state of the process, which all actors share."""
 
     def __init__(self) -> None:
         super().__init__(
-            "All actors share os.environ, the working folder and the standard streams. Use a "
-            "Python variable and longer paths, or give a program its own env= and cwd=."
+            "All actors share os.environ, the working folder, modules and the standard streams. "
+            "Use a Python variable and longer paths, or give a program its own env= and cwd=."
         )
 
     def covers(self, effect: Effect, attempt: Attempt) -> bool:
-        """Tell whether the effect does that to this process, and not to a command."""
-        return bool(effect.variable or effect.function in _PROCESS_WIDE) and not effect.command
+        """Tell whether the effect does that, and not to a command or a connection."""
+        # At level 1 are the options and seeds, which the gate keeps to the code's own steps.
+        is_shared = bool(effect.variable) or (effect.category == "session" and effect.level > 1)
+        return (is_shared or effect.function in _REDIRECTS) and not (effect.command or effect.sql)
 
 
 class DatabaseRule(_OrgRule):
@@ -109,18 +114,24 @@ class DatabaseRule(_OrgRule):
 
 
 class FileRule(_OrgRule):
-    """Leaves each file to its creator, and lets no code read the agents' stored chats."""
+    """Leaves each file to its first writer, and lets no code read the agents' stored chats."""
 
-    def __init__(self, holders: dict[str, Claimant], claimant: Claimant, agents: str) -> None:
+    def __init__(
+        self, holders: dict[str, Claimant], unwritten: set[str], claimant: Claimant, agents: str
+    ) -> None:
         why = "That reaches another's file. Name only other files, and save under another name."
         super().__init__(why)
-        self._holders, self._claimant, self._agents = holders, claimant, agents
-        self.creating: set[str] = set()  # claimed in this call, and perhaps not there yet
+        self._holders, self._unwritten = holders, unwritten
+        self._claimant, self._agents = claimant, agents
+        self.writing: set[str] = set()  # claimed in this call, and perhaps not written yet
+        self.is_in_call = False  # a thread of the code's may write later
 
     def claim(self, path: str, project: str) -> None:
-        """Claim a new path, unless another was first, or libraries keep their own files there."""
+        """Claim a path, unless another was first, or libraries keep their own files there."""
         if inside(path, project) or not _LIBRARY_FOLDER.search(os.path.dirname(path)):
-            self.creating.add(path)
+            self.writing.add(path)
+            if self.is_in_call and path not in self._holders and os.path.lexists(path):
+                self._unwritten.add(path)
             self._holders.setdefault(path, self._claimant)
 
     def covers(self, effect: Effect, attempt: Attempt) -> bool:
@@ -132,7 +143,7 @@ class FileRule(_OrgRule):
         has_chats = path.endswith("**") and inside(self._agents, os.path.dirname(path))
         if effect.category == "read" and (is_chats or (has_chats and effect.command)):
             return True
-        if effect.category == "file_write" and os.path.isabs(path) and not os.path.lexists(path):
+        if effect.category == "file_write" and os.path.isabs(path) and _can_be_claimed(path):
             self.claim(path, attempt.project)
         return any(
             not (self._claimant.shares_with(holder) or os.path.isdir(held))
@@ -155,6 +166,17 @@ class FileRule(_OrgRule):
                     yield held, holder
 
 
+def _can_be_claimed(path: str) -> bool:
+    """Tell whether a path is new or an ordinary file. A database is opened as if for writing."""
+    if not os.path.isfile(path):
+        return not os.path.lexists(path)
+    if is_database_open_here(path):  # opening it again would drop its locks
+        return False
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return not _DATABASE_HEADER.match(file.read(16))
+    return True
+
+
 def _only_lists(effect: Effect) -> bool:
     """Tell whether an effect shows the names and sizes of files, and nothing that is in them."""
     program = effect.command.partition(" ")[0]
@@ -170,12 +192,13 @@ class Claims:
         stored = json.loads(store.get(_KEY) or "{}")
         self._stored = {held: Claimant(*holder) for held, holder in stored.items()}
         self._holders = self._stored.copy()
+        self._unwritten: set[str] = set()  # the host's files that a call has only meant to write
         self._running: set[FileRule] = set()
         self._lock = threading.Lock()
 
     def rules(self, claimant: Claimant) -> tuple[FileRule, DatabaseRule]:
         """Return the rules for one claimant's code."""
-        files = FileRule(self._holders, claimant, self._agents)
+        files = FileRule(self._holders, self._unwritten, claimant, self._agents)
         return files, DatabaseRule(_database_users.setdefault(self._agents, {}), claimant)
 
     @contextlib.contextmanager
@@ -185,25 +208,34 @@ class Claims:
         """Wrap one call of a runner that has these rules, and keep the claims that it makes."""
         with self._lock:
             self._running.add(files)
+            files.is_in_call = True
             self._drop_missing()
         try:
             yield
         finally:
             database.end_call(has_run=bool(runner.gate and runner.gate.acts))
-            created = runner.gate.checkpoint.created_files() if runner.gate else []
-            for path in created:  # native code writes some unannounced
-                files.claim(path, str(runner.environment.project))
+            written: set[str] = set()
+            if checkpoint := runner.gate and runner.gate.checkpoint:
+                written = files.writing & checkpoint.announced
+                # Native code writes some unannounced.
+                written.update(filter(_can_be_claimed, checkpoint.written_files()))
+                written.update(checkpoint.created_files())
             with self._lock:
+                files.is_in_call = False
+                for path in written:
+                    files.claim(path, str(runner.environment.project))
+                self._unwritten -= written
                 self._running.remove(files)
-                files.creating.clear()
+                files.writing.clear()
                 self._drop_missing()
                 self._save()
 
     def _drop_missing(self) -> None:
         """Drop the claims on folders, and on files that are gone or were never written."""
         for held in self._holders.copy():
-            is_coming = any(held in rule.creating for rule in self._running)
-            if not (is_coming or os.path.isfile(held)):
+            is_coming = any(held in rule.writing for rule in self._running)
+            if not is_coming and (held in self._unwritten or not os.path.isfile(held)):
+                self._unwritten.discard(held)
                 del self._holders[held]
 
     def _save(self) -> None:

@@ -6,20 +6,21 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import os
 import re
 import secrets
 import threading
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import IO, Any, get_type_hints
 
-from ..._core.errors import ConfigError, RefusedError, UsageError, expect, unknown, warn
+from ..._core.errors import RefusedError, UsageError, expect, unknown, warn
 from ..._core.hints import convert
 from ..._core.messages import Event
 from ..._core.schema import Mismatch
 from ..._core.tools import Tool, checked_arguments, tool
-from ..._system.files import require_version
+from ..._system.files import require_version, try_lock
 from ..looper.records import check_callback, connect, problem_of, storing
 
 SCHEMA_VERSION = 1
@@ -50,6 +51,23 @@ COMMIT;
 Row = dict[str, Any]
 
 
+def _locked(path: Path) -> IO[bytes]:
+    """Return the folder's lock file, locked until it is closed. Refuse if another Org has it."""
+    with storing(path):
+        path.touch(0o600)
+        file = path.open("ab", buffering=0)
+        if not try_lock(file.fileno()):
+            file.close()
+            raise RefusedError(
+                f"{path.parent} is open already, here or in another process. Close that Org, or "
+                "reach it over HTTP.",
+                "busy",
+            )
+    if hasattr(os, "register_at_fork"):  # or a child of an agent's code would keep the lock
+        os.register_at_fork(after_in_child=file.close)
+    return file
+
+
 class HubDatabase:
     """The hub's database of actors, exports, bindings and calls.
 
@@ -60,20 +78,8 @@ class HubDatabase:
         self._path = path
         self._lock = threading.Lock()
         self.closed = False
-        # SQLite's lock works on every system. A separate file keeps the audit log readable.
-        try:
-            hold = connect(path.with_suffix(".lock"), "BEGIN EXCLUSIVE; COMMIT;", exclusive=True)
-        except ConfigError as error:
-            # These are SQLite's words: Python 3.10 does not give its error codes.
-            if "database is locked" not in str(error.__context__):
-                raise
-            raise RefusedError(
-                f"{path.parent} is open already, here or in another process. Close that Org, or "
-                "reach it over HTTP.",
-                "busy",
-            ) from None
         with contextlib.ExitStack() as opened:
-            opened.callback(hold.close)
+            opened.enter_context(_locked(path.with_suffix(".lock")))
             self._connection = connect(path, "PRAGMA foreign_keys=ON;")
             opened.callback(self._connection.close)
             version = self.run("PRAGMA user_version")[0]["user_version"]
