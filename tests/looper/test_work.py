@@ -28,6 +28,7 @@ from peterlite import (
     UsageError,
     tool,
 )
+from peterlite._core.messages import UNFINISHED
 from peterlite._system import secrets
 
 
@@ -265,7 +266,7 @@ def test_an_empty_or_cut_off_answer_says_so(make):
     ask(looper, "a", "one")
     assert "empty" in looper.problem("a").message
     ask(looper, "a", "two")
-    assert texts(looper, "a")[2:] == ["Half", "The reply was cut off at the model's output limit."]
+    assert texts(looper, "a")[2:] == ["Half", UNFINISHED["length"]]
 
 
 @pytest.mark.parametrize(("stop", "said"), [("refusal", "refused"), ("other", "incomplete")])
@@ -415,8 +416,9 @@ def test_a_listener_may_call_in_and_may_fail():
         ({"max_turn": 2}, "Did you mean 'max_turns'"),
         ({"max_turns": 0}, "1 or more"),
         ({"store": {}}, "get, set, delete and list"),
-        ({"tools": "add"}, "list of functions"),
-        ({"tools": [add, add]}, "Two tools"),
+        ({"tools": "add"}, "Unknown tool"),
+        ({"tools": "python"}, "list of functions"),
+        ({"tools": [add, tool(lambda: 0, name="add")]}, "Two tools"),
         ({"tools": [tool(add, risk=2)]}, "nobody to ask"),
         ({"on_event": 3}, "a function"),
     ],

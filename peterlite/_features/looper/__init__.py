@@ -12,6 +12,7 @@ from ..._core.errors import RefusedError, UsageError, choose, expect
 from ..._core.model import Model
 from ..._core.tools import Tool
 from ..._models.choose import resolve as resolve_model
+from ..._tools import Selection
 from . import history
 from .history import MAX_TITLE, Entry
 from .records import (
@@ -30,7 +31,7 @@ from .records import (
     shown,
 )
 from .schedule import Limits, Monitor, Schedule
-from .turn import RequestSetup, as_tools
+from .turn import RequestSetup
 
 MAX_TEXT_BYTES, MAX_NAME = 192 * 1024, 200
 _OPTIONS = ("model", "tools", "store", "on_event", "system", *Limits._fields)
@@ -90,11 +91,18 @@ class Looper:
     @property
     def tools(self) -> tuple[Tool, ...]:
         """The tools that the model can call."""
-        return tuple(self._tools.values())
+        return tuple(self._tools.own.values())
 
     @tools.setter
     def tools(self, tools: Iterable[Tool | Callable[..., Any]]) -> None:
-        self._tools = as_tools(tools)
+        chosen = Selection(tools or ())
+        expect("tools", tools, not (chosen.words or chosen.sources), "a list of functions")
+        if risky := [name for name, made in chosen.own.items() if made.risk != 0]:
+            raise UsageError(
+                f"The tool {risky[0]} declares a risk, and a looper has nobody to ask. "
+                "Pass it with risk=0, and ask inside the function if you need to."
+            )
+        self._tools = chosen
 
     @property
     def system(self) -> str:
@@ -267,11 +275,8 @@ class Looper:
     def _setup(self) -> RequestSetup:
         """Return the model, prompt and tools. It is called before every request of a turn."""
         tools, system = self._tools, self._system
-        described = sorted(
-            f"{name}({', '.join(made.parameters.get('properties', ()))}): {made.description}"
-            for name, made in tools.items()
-        )
-        return RequestSetup(self.model, system, tools, {"system": system, "tools": described})
+        matched = {"system": system, "tools": tools.signature()}
+        return RequestSetup(self.model, system, tools.own, matched)
 
     def _check_open(self) -> None:
         if self._closed:

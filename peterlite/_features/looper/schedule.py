@@ -15,6 +15,7 @@ from ..._core.loop import ReplayContext
 from ..._core.messages import Message, Reply
 from ..._core.model import Model, Request
 from ..._core.tools import Tool
+from ..._models.choose import name_if_chosen
 from ..._replay.send import send
 from .history import since_cancel, title_of
 from .records import (
@@ -27,7 +28,7 @@ from .records import (
     ThreadEvent,
     problem_of,
 )
-from .turn import STILL_RUNNING, LooperTurn, RequestSetup, cassette_name
+from .turn import STILL_RUNNING, LooperTurn, RequestSetup
 
 MAX_MESSAGES, MAX_CHARACTERS = 8, 4_000
 MAX_LOADED = 100  # idle pieces of work whose history stays in memory
@@ -320,7 +321,7 @@ class Schedule:
         # Which work is in a turn depends on timing, so a cassette neither matches nor judges by it.
         model, replay_context = self._model(), ReplayContext()
         replay_context.begin(
-            {"prompt": said, "purpose": "route", "thread": thread}, cassette_name(model)
+            {"prompt": said, "purpose": "route", "thread": thread}, name_if_chosen(model)
         )
         for item in send(model, request, replay_context):
             if isinstance(item, Reply):

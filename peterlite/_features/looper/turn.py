@@ -7,16 +7,25 @@ import contextvars
 import copy
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..._core.errors import ProviderError, RefusedError, UsageError, expect, unknown
+from ..._core.errors import ProviderError, RefusedError, unknown
 from ..._core.loop import ReplayContext, recorded_result, run_turn
-from ..._core.messages import Event, Message, Reply, ToolCall, unanswered, without_middle
+from ..._core.messages import (
+    UNFINISHED,
+    Event,
+    Message,
+    Reply,
+    ToolCall,
+    unanswered,
+    without_middle,
+)
 from ..._core.model import Budget, Meter, Model, Request
 from ..._core.schema import Mismatch
-from ..._core.tools import Outcome, Tool, checked_arguments, failure, invoke, result_text, tool
+from ..._core.tools import Outcome, Tool, checked_arguments, failure, invoke, result_text
+from ..._models.choose import name_if_chosen
 from ..._replay.send import send
 from ..._system.secrets import redact
 from . import history
@@ -28,31 +37,11 @@ if TYPE_CHECKING:
 
 MAX_OUTPUT = 30_000
 STILL_RUNNING = "cancelled, but still running"
-_UNFINISHED_LINES = {
-    "length": "The reply was cut off at the model's output limit.",
-    "refusal": "The model refused to answer, so the reply may be incomplete.",
-    "other": "The model stopped for a reason of its own, so the reply may be incomplete.",
-}
 
 
-def as_tools(given: Any) -> dict[str, Tool]:
-    """Return the given functions and Tools as Tools by name. Refuse any that declares a risk."""
-    if given is None:
-        return {}
-    items = [given] if callable(given) else given
-    is_list = isinstance(items, Iterable) and not isinstance(items, str | Mapping)
-    expect("tools", given, is_list, "a list of functions and Tools")
-    tools: dict[str, Tool] = {}
-    for item in items:
-        made = item if isinstance(item, Tool) else tool(item)
-        if made.risk != 0:
-            raise UsageError(
-                f"The tool {made.name} declares a risk, and a looper has nobody to ask. "
-                "Pass it with risk=0, and ask inside the function if you need to."
-            )
-        if tools.setdefault(made.name, made) is not made:
-            raise UsageError(f"Two tools are named {made.name}. Rename one: tool(f, name=...).")
-    return tools
+def refused(code: str, message: str) -> Outcome:
+    """Return the outcome of a call that went wrong, as the JSON that the model reads."""
+    return failure(code, error_text(code, message))
 
 
 def code_of(outcome: Outcome) -> str:
@@ -72,11 +61,6 @@ class _NoMeter(Meter):
 
 # The turn that runs on this thread. An assistant's tools use it to show that they are waiting.
 current: contextvars.ContextVar[LooperTurn] = contextvars.ContextVar("looper turn")
-
-
-def cassette_name(model: Model) -> str | None:
-    """Return the model name that a cassette matches on. The default model has it in `named`."""
-    return getattr(model, "named", model.name)
 
 
 class RequestSetup(NamedTuple):
@@ -189,7 +173,7 @@ class LooperTurn:
         fresh = [entry["text"] for entry in said if entry["place"] == newest]
         ask = {"prompt": "\n\n".join(fresh), "work": self.work.id, **self._setup.matched}
         results = self.replay_context.results
-        self.replay_context.begin(ask, cassette_name(self.model))
+        self.replay_context.begin(ask, name_if_chosen(self.model))
         self.replay_context.results = results
         earlier = [entry["text"] for entry in said if entry["place"] < newest]
         self.replay_context.earlier = self.work.answered.prompts + earlier
@@ -254,7 +238,7 @@ class LooperTurn:
         return [thread for thread in self.askers if thread in asking]
 
     def _note_if_unfinished(self, reply: Reply, thread: str) -> None:
-        if line := _UNFINISHED_LINES.get(reply.stop):
+        if line := UNFINISHED.get(reply.stop):
             self._append(new_entry("tool", line), thread)
 
     def act(self, call: ToolCall) -> Message:
@@ -356,18 +340,16 @@ class LooperTurn:
 
         def failed(error: BaseException) -> Outcome:
             if isinstance(error, Mismatch):
-                code, message = "invalid", f"Nothing was run. {error}"
-            elif isinstance(error, RefusedError):
-                code, message = error.code or "failed", str(error)
-            else:
-                with self._monitor:  # only the host gets the details: the chat may hold strangers
-                    text = f"A tool failed. {problem_of(error).message}"
-                    self._monitor.emit("notice", text, is_error=True, thread=self.thread)
-                code, message = "failed", "The tool failed."
-            return failure(code, error_text(code, message))
+                return refused("invalid", f"Nothing was run. {error}")
+            if isinstance(error, RefusedError):
+                return refused(error.code or "failed", str(error))
+            with self._monitor:  # only the host gets the details: the chat may hold strangers
+                text = f"A tool failed. {problem_of(error).message}"
+                self._monitor.emit("notice", text, is_error=True, thread=self.thread)
+            return refused("failed", "The tool failed.")
 
         if call.name not in tools:
-            return failed(RefusedError(unknown("tool", call.name, tools), "unknown_tool"))
+            return refused("unknown_tool", unknown("tool", call.name, tools))
         if call.error:
             return failed(Mismatch(call.error))
         try:

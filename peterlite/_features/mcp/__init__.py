@@ -8,17 +8,12 @@ from contextvars import ContextVar
 from ..._core.concurrency import Cancel, Scope
 from ..._system import places, project
 
-_cancel: ContextVar[Cancel | None] = ContextVar("cancel", default=None)
+caller_cancel: ContextVar[Cancel | None] = ContextVar("cancel", default=None)
 
 
 def cancelled_by(cancel: Cancel) -> Scope:
     """Let `cancel` break the wait for a server that is starting."""
-    return Scope(_cancel, cancel)
-
-
-def caller_cancel() -> Cancel | None:
-    """Return the Cancel that `cancelled_by` has set, if any."""
-    return _cancel.get()
+    return Scope(caller_cancel, cancel)
 
 
 def has_config_file() -> bool:

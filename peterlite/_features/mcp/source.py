@@ -28,7 +28,7 @@ from ..._analysis.paths import resolve
 from ..._core.concurrency import Cancel
 from ..._core.errors import PeterError, RefusedError, UsageError, expect, is_number, unknown
 from ..._core.messages import Image
-from ..._core.risk import Effect, Risk, effects_of, summed
+from ..._core.risk import Effect, Risk, summed
 from ..._core.schema import Mismatch, require_checkable
 from ..._core.tools import RiskOf, Tool, ToolSource, checked_arguments
 from ..._permissions.policy import current_path_context
@@ -54,17 +54,12 @@ def server_identifier(name: str) -> str:
 
 def tool_identifier(server: str, name: str) -> str:
     """Return a tool's name as a Python identifier that fits after the server's prefix."""
-    return identifier(name, _longest_tool_name(server))
+    return identifier(name, 64 - len(tool_prefix(server)))
 
 
 def tool_prefix(server: str) -> str:
     """Return what the full name of each of a server's tools starts with."""
     return f"mcp__{server}__"
-
-
-def _longest_tool_name(server: str) -> int:
-    """Return what the prefix leaves of the 64 characters that a tool's name may have."""
-    return 64 - len(tool_prefix(server))
 
 
 def guess_name(command: Sequence[str], url: str) -> str:
@@ -196,10 +191,8 @@ class RemoteTool(Tool):
 
 def current_cancel() -> Cancel:
     """Return the Cancel that ends a wait for a server."""
-    if cancel := caller_cancel():
-        return cancel
     context = gated.current()
-    return context.meter.cancel if context else Cancel()
+    return caller_cancel.get() or (context.meter.cancel if context else Cancel())
 
 
 def within_budget(seconds: float) -> float:
@@ -241,7 +234,7 @@ def as_json(tool: str, arguments: Json) -> Json:
 
 def _plain(value: Any) -> Any:
     """Convert arrays to lists, paths and times to text, and NaN, NaT and NA to None."""
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
@@ -278,10 +271,9 @@ def _duration(value: Any, second: Any) -> str:
     return f"{sign}PT{whole}{fraction}S"
 
 
-def prepared_arguments(entry: Json, arguments: Json) -> Json:
+def prepared_arguments(tool: str, schema: Json, arguments: Json) -> Json:
     """Check and convert a call's arguments. Servers tend to ignore a misspelt name silently."""
-    schema, name = entry["inputSchema"], identifier(entry["name"])
-    spelled = keywords(schema)
+    name, spelled = identifier(tool), keywords(schema)
     arguments = as_json(name, {spelled.get(key, key): item for key, item in arguments.items()})
     if schema.get("properties") and not schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
         schema = {"additionalProperties": False, **schema}
@@ -451,7 +443,7 @@ class McpServer(ToolSource):
         expect("arguments", arguments, isinstance(arguments, Mapping | None), "a dict")
         cancel = cancel or current_cancel()
         entry = self._entry(tool, cancel)
-        checked = prepared_arguments(entry, dict(arguments or {}))
+        checked = prepared_arguments(entry["name"], entry["inputSchema"], dict(arguments or {}))
         seconds = within_budget(self._timeout)
         return result_value(self._connection().call(entry["name"], checked, seconds, cancel))
 
@@ -522,7 +514,7 @@ class McpServer(ToolSource):
             raise connection.refusal()
         connection.refresh(cancel, force=force)
         entries = {entry["name"]: entry for entry in connection.tools}
-        spelled = identifiers(entries, _longest_tool_name(self.name))
+        spelled = identifiers(entries, 64 - len(self._prefix))
         return {ours: entries[theirs] for ours, theirs in spelled.items()}
 
     def _offered(self) -> dict[str, Any]:

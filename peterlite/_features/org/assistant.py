@@ -34,12 +34,11 @@ from ..._workspace.execute import is_agent_code
 from ..._workspace.figures import Figure
 from ..._workspace.output import Outputs
 from ..looper import Looper
-from ..looper.history import error_text
 from ..looper.records import Shown, ThreadEvent, new_id
 from ..looper.schedule import Limits, spawn
-from ..looper.turn import LooperTurn, RequestSetup, current
+from ..looper.turn import LooperTurn, RequestSetup, current, refused
 from ..mcp.source import RemoteTool, call_risk, prepared_arguments
-from .claims import Claimant, Claims, ProcessRule
+from .claims import Claimant, Claims, DatabaseRule, ProcessRule
 from .hub import Actor, calling
 from .manager import TOOLS
 
@@ -161,65 +160,6 @@ def _run(runner: ToolRunner, name: str, arguments: Any, cancel: Cancel | None = 
 
 def _never_ran() -> Outcome:
     return failure("cancelled", "Nothing was run: the turn was cancelled first.")
-
-
-def _gated(make_runner: Callable[..., ToolRunner], inner: Tool, name: str) -> Tool:
-    """Return a tool named `name` that runs a slot's tool through the permission gate.
-
-    Once begun it is not interrupted, since its server would go on with nobody to take the result.
-    """
-
-    def run(**arguments: Any) -> Outcome:
-        try:
-            return _run(make_runner("none", inner), inner.name, arguments)
-        except Cancelled:
-            return _never_ran()
-
-    return RemoteTool(name, inner.description, inner.parameters, run, recorded=True)
-
-
-def add_slot_tools(
-    actor: Actor, make_runner: Callable[..., ToolRunner], tools: dict[str, Tool]
-) -> list[str]:
-    """Add the tools of the actor's slots to `tools`. Return a line for each that is left out."""
-    room, left_out = MAX_SCHEMA_BYTES, []
-    for slot in (row["slot"] for row in actor.slots() if row["interface"] == TOOLS):
-        try:
-            listed = [_remote(actor, slot, entry) for entry in actor.call(slot, "list")]
-        except (RefusedError, UsageError, KeyError, TypeError) as error:
-            left_out.append(f"The tools of {slot} are left out. {error}")
-            continue
-        for name, inner in listed:
-            size = len(json.dumps(inner.schema))
-            if name in tools:
-                left_out.append(f"A second tool named {name} is left out.")
-            elif len(tools) >= MAX_TOOLS or size > room:
-                left_out.append(f"{name} is left out: there is no room for more tools.")
-            else:
-                tools[name] = _gated(make_runner, inner, name)
-                room -= size
-    return left_out
-
-
-def _remote(actor: Actor, slot: str, entry: dict[str, Any]) -> tuple[str, Tool]:
-    """Return a slot's tool: its name for the model, and the Tool as permission rules name it."""
-
-    def run(**arguments: Any) -> Any:
-        try:
-            checked = prepared_arguments({"name": entry["name"], "inputSchema": schema}, arguments)
-            result = actor.call(slot, "call", name=entry["name"], arguments=checked)
-        except UsageError as error:
-            return failure("invalid", error_text("invalid", str(error)))
-        except RefusedError as refusal:
-            return failure(refusal.code, error_text(refusal.code, str(refusal)))
-        return failure("failed", result["output"]) if result.get("failed") else result["output"]
-
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{slot}__{entry['name']}")
-    description = entry.get("description", "")[:MAX_DESCRIPTION]
-    schema = entry.get("parameters", {"type": "object"})
-    risk = partial(call_risk, slot, entry["name"])
-    known_as = f"mcp__{name}"[:MAX_NAME]
-    return name[:MAX_NAME], RemoteTool(known_as, description, schema, run, risk=risk, recorded=True)
 
 
 _SYSTEM = """\
@@ -408,13 +348,63 @@ class Assistant(Looper):
             system.append("\n".join([_SKILLS, *listed]))
         # A cassette is not matched on a connection's tools, which come and go with its server.
         matched = {"agent": self._name, "system": settings["instructions"], "tools": [*tools]}
-        left_out = add_slot_tools(self._actor, self._runner, tools)
+        left_out = self._add_slot_tools(tools)
         if left_out and left_out != self._left_out:
             with self._monitor:
                 self._monitor.emit("notice", "\n".join(left_out), thread=current.get().thread)
         self._left_out = left_out
         text = "\n\n".join(filter(None, [*system, settings["instructions"]]))
         return RequestSetup(self.model, text, tools, {**matched, "skills": settings["skills"]})
+
+    def _add_slot_tools(self, tools: dict[str, Tool]) -> list[str]:
+        """Add the tools of the agent's slots to `tools`. Return a line for each one left out."""
+        room, left_out = MAX_SCHEMA_BYTES, []
+        for slot in (row["slot"] for row in self._actor.slots() if row["interface"] == TOOLS):
+            try:
+                listed = [self._slot_tool(slot, entry) for entry in self._actor.call(slot, "list")]
+            except (RefusedError, UsageError, KeyError, TypeError) as error:
+                left_out.append(f"The tools of {slot} are left out. {error}")
+                continue
+            for made in listed:
+                size = len(json.dumps(made.schema))
+                if made.name in tools:
+                    left_out.append(f"A second tool named {made.name} is left out.")
+                elif len(tools) >= MAX_TOOLS or size > room:
+                    left_out.append(f"{made.name} is left out: there is no room for more tools.")
+                else:
+                    tools[made.name] = made
+                    room -= size
+        return left_out
+
+    def _slot_tool(self, slot: str, entry: dict[str, Any]) -> Tool:
+        """Return one of a slot's tools, which runs through the gate as `mcp__slot__tool`.
+
+        Once begun it is not interrupted, since its server would go on with nobody to hear it.
+        """
+
+        def call(**arguments: Any) -> Any:
+            try:
+                checked = prepared_arguments(entry["name"], schema, arguments)
+                result = self._actor.call(slot, "call", name=entry["name"], arguments=checked)
+            except UsageError as error:
+                return refused("invalid", str(error))
+            except RefusedError as error:
+                return refused(error.code, str(error))
+            text = result["output"]
+            return failure("failed", text) if result.get("failed") else text
+
+        def run(**arguments: Any) -> Outcome:
+            try:
+                return _run(self._runner("none", gated), gated.name, arguments)
+            except Cancelled:
+                return _never_ran()
+
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{slot}__{entry['name']}")[:MAX_NAME]
+        description = entry.get("description", "")[:MAX_DESCRIPTION]
+        schema = entry.get("parameters", {"type": "object"})
+        risk = partial(call_risk, slot, entry["name"])
+        gated = RemoteTool(f"mcp__{name}"[:MAX_NAME], "", schema, call, risk=risk, recorded=True)
+        return RemoteTool(name, description, schema, run, recorded=True)
 
     def _skill(self, name: str, path: str | None = None) -> str:
         """Read a skill's instructions, or with `path`, one of the files that they mention."""
@@ -430,7 +420,7 @@ class Assistant(Looper):
         if self._by_scope is not None:
             workspace = self._by_scope.setdefault(owner, {})
         claims = self._provider.claims
-        file_rule, database_rule = claims.rules(Claimant(owner, self._workspace_name))
+        file_rule = claims.rule(Claimant(owner, self._workspace_name))
         lock = self._provider.locks.setdefault(id(workspace), WorkspaceLock(workspace))
 
         def ask(approval: Approval) -> Any:
@@ -445,7 +435,7 @@ class Assistant(Looper):
             try:
                 lock.acquire(turn)
                 with (
-                    claims.during_call(file_rule, database_rule, runner),
+                    claims.during_call(file_rule, runner),
                     turn.cancel.calling(partial(spawn, lock.end_threads, turn, _JOIN_SECONDS)),
                 ):
                     outcome = _run(runner, "python", arguments, turn.cancel)
@@ -462,7 +452,7 @@ class Assistant(Looper):
             finally:
                 lock.release(turn)
 
-        rules: tuple[Rule, ...] = file_rule, database_rule
+        rules: tuple[Rule, ...] = file_rule, DatabaseRule(file_rule)
         if self._by_scope is not None:
             rules += (ProcessRule(),)
         runner = self._runner("minimal", workspace=workspace, ask=ask, rules=rules)

@@ -15,15 +15,15 @@ import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..._agent.gate import Gate
 from ..._agent.tool_runner import ToolRunner
 from ..._analysis.paths import inside
-from ..._core.concurrency import process_lock
 from ..._core.errors import RefusedError
 from ..._core.risk import Effect
 from ..._permissions.rules import Attempt, Rule
 from ..._system.globs import compile_glob
 from ..._workspace.undo.files import is_database_open_here
-from ..looper.records import KeyValueStore
+from ..looper.records import KeyValueStore, new_id
 
 _KEY = "claims"
 # The functions that run SQL may be given a connection. The guard sees when they are not.
@@ -34,11 +34,8 @@ _LISTING_FUNCTIONS = ("glob.glob", "glob.iglob")
 _LISTING_PROGRAMS = ("ls", "du", "stat", "find", "tree")
 _DATABASE_HEADER = re.compile(b"SQLite format 3|.{8}DUCK", re.DOTALL)
 _LIBRARY_FOLDER = re.compile(r"[\\/]\.|cache", re.IGNORECASE)
-
-# By Org, who uses the default database: by a running call's rule, or by None once one has run.
-# Like the database, this outlasts an Org and ends with the process.
-_database_users: dict[str, dict[Rule | None, Claimant]] = {}
-_database_lock = process_lock()
+# The name of the claim on that database, which ends with the process as the database does.
+_DATABASE = f"duckdb:{new_id()}"
 
 
 class Claimant(NamedTuple):
@@ -86,53 +83,26 @@ class ProcessRule(_OrgRule):
         return (is_shared or effect.function in _REDIRECTS) and not (effect.command or effect.sql)
 
 
-class DatabaseRule(_OrgRule):
-    """Leaves DuckDB's default database to the first who uses it."""
-
-    def __init__(self, users: dict[Rule | None, Claimant], claimant: Claimant) -> None:
-        super().__init__(
-            "DuckDB's default database is another's. Use your own: con = duckdb.connect(), "
-            "and then its methods, such as con.sql(query)."
-        )
-        self._users, self._claimant = users, claimant
-
-    def covers(self, effect: Effect, attempt: Attempt) -> bool:
-        """Tell whether the effect is a call on that database, and another has it."""
-        if not _USES_DEFAULT_DATABASE.match(effect.function):
-            return False
-        with _database_lock:
-            if not all(map(self._claimant.shares_with, self._users.values())):
-                return True
-            self._users[self] = self._claimant
-        return False
-
-    def end_call(self, *, has_run: bool) -> None:
-        """Keep the call's claim, if it made one and its code has run."""
-        with _database_lock:
-            if self._users.pop(self, None) and has_run:
-                self._users.setdefault(None, self._claimant)
-
-
 class FileRule(_OrgRule):
     """Leaves each file to its first writer, and lets no code read the agents' stored chats."""
 
     def __init__(
-        self, holders: dict[str, Claimant], unwritten: set[str], claimant: Claimant, agents: str
+        self, holders: dict[str, Claimant], unused: set[str], claimant: Claimant, agents: str
     ) -> None:
         why = "That reaches another's file. Name only other files, and save under another name."
         super().__init__(why)
-        self._holders, self._unwritten = holders, unwritten
+        self._holders, self._unused = holders, unused
         self._claimant, self._agents = claimant, agents
-        self.writing: set[str] = set()  # claimed in this call, and perhaps not written yet
+        self.claiming: set[str] = set()  # in this call, which may yet be refused
         self.is_in_call = False  # a thread of the code's may write later
 
-    def claim(self, path: str, project: str) -> None:
-        """Claim a path, unless another was first, or libraries keep their own files there."""
-        if inside(path, project) or not _LIBRARY_FOLDER.search(os.path.dirname(path)):
-            self.writing.add(path)
-            if self.is_in_call and path not in self._holders and os.path.lexists(path):
-                self._unwritten.add(path)
-            self._holders.setdefault(path, self._claimant)
+    def claim(self, name: str) -> bool:
+        """Claim a path or the database, unless another was first. Tell whether it may be used."""
+        self.claiming.add(name)
+        exists = name == _DATABASE or os.path.lexists(name)
+        if exists and self.is_in_call and name not in self._holders:
+            self._unused.add(name)
+        return self._claimant.shares_with(self._holders.setdefault(name, self._claimant))
 
     def covers(self, effect: Effect, attempt: Attempt) -> bool:
         """Tell whether the effect reaches a file that is another's."""
@@ -143,8 +113,9 @@ class FileRule(_OrgRule):
         has_chats = path.endswith("**") and inside(self._agents, os.path.dirname(path))
         if effect.category == "read" and (is_chats or (has_chats and effect.command)):
             return True
-        if effect.category == "file_write" and os.path.isabs(path) and _can_be_claimed(path):
-            self.claim(path, attempt.project)
+        is_write = effect.category == "file_write" and os.path.isabs(path)
+        if is_write and not _is_a_librarys(path, attempt.project) and _is_plain_file(path):
+            self.claim(path)
         return any(
             not (self._claimant.shares_with(holder) or os.path.isdir(held))
             for held, holder in self._reached(effect)
@@ -166,8 +137,29 @@ class FileRule(_OrgRule):
                     yield held, holder
 
 
-def _can_be_claimed(path: str) -> bool:
-    """Tell whether a path is new or an ordinary file. A database is opened as if for writing."""
+class DatabaseRule(_OrgRule):
+    """Leaves DuckDB's default database to the first who uses it, as if it were a file."""
+
+    def __init__(self, files: FileRule) -> None:
+        super().__init__(
+            "DuckDB's default database is another's. Use your own: con = duckdb.connect(), "
+            "and then its methods, such as con.sql(query)."
+        )
+        self._files = files
+
+    def covers(self, effect: Effect, attempt: Attempt) -> bool:
+        """Tell whether the effect is a call on that database, and another has it."""
+        uses_it = bool(_USES_DEFAULT_DATABASE.match(effect.function))
+        return uses_it and not self._files.claim(_DATABASE)
+
+
+def _is_a_librarys(path: str, project: str) -> bool:
+    """Tell whether a path is where libraries keep their own files."""
+    return not inside(path, project) and bool(_LIBRARY_FOLDER.search(os.path.dirname(path)))
+
+
+def _is_plain_file(path: str) -> bool:
+    """Tell whether a path is new, or a file but no database, which a query opens for writing."""
     if not os.path.isfile(path):
         return not os.path.lexists(path)
     if is_database_open_here(path):  # opening it again would drop its locks
@@ -184,58 +176,55 @@ def _only_lists(effect: Effect) -> bool:
     return is_listing and effect.category == "read"
 
 
+def _used(gate: Gate, claimed: set[str]) -> set[str]:
+    """Return the claims that a call has acted on, and the files that it wrote unannounced."""
+    checkpoint, project = gate.checkpoint, str(gate.environment.project)
+    written = {*checkpoint.created_files(), *filter(_is_plain_file, checkpoint.written_files())}
+    acted_on = claimed & {_DATABASE, *checkpoint.announced} if gate.acts else set()
+    return acted_on | {path for path in written if not _is_a_librarys(path, project)}
+
+
 class Claims:
-    """An Org's claims. Those on files are stored, since files outlast the process."""
+    """An Org's claims. They are stored, since files outlast the process."""
 
     def __init__(self, store: KeyValueStore, agents: os.PathLike[str]) -> None:
         self._store, self._agents = store, os.path.realpath(agents)
         stored = json.loads(store.get(_KEY) or "{}")
         self._stored = {held: Claimant(*holder) for held, holder in stored.items()}
         self._holders = self._stored.copy()
-        self._unwritten: set[str] = set()  # the host's files that a call has only meant to write
+        self._unused: set[str] = set()  # claims on what exists, which no code has acted on yet
         self._running: set[FileRule] = set()
         self._lock = threading.Lock()
 
-    def rules(self, claimant: Claimant) -> tuple[FileRule, DatabaseRule]:
-        """Return the rules for one claimant's code."""
-        files = FileRule(self._holders, self._unwritten, claimant, self._agents)
-        return files, DatabaseRule(_database_users.setdefault(self._agents, {}), claimant)
+    def rule(self, claimant: Claimant) -> FileRule:
+        """Return the rule for one claimant's code."""
+        return FileRule(self._holders, self._unused, claimant, self._agents)
 
     @contextlib.contextmanager
-    def during_call(
-        self, files: FileRule, database: DatabaseRule, runner: ToolRunner
-    ) -> Iterator[None]:
-        """Wrap one call of a runner that has these rules, and keep the claims that it makes."""
+    def during_call(self, rule: FileRule, runner: ToolRunner) -> Iterator[None]:
+        """Wrap one call of a runner that has this rule, and keep the claims that it acts on."""
         with self._lock:
-            self._running.add(files)
-            files.is_in_call = True
-            self._drop_missing()
+            self._running.add(rule)
+            rule.is_in_call = True
+            self._drop_idle()
         try:
             yield
         finally:
-            database.end_call(has_run=bool(runner.gate and runner.gate.acts))
-            written: set[str] = set()
-            if checkpoint := runner.gate and runner.gate.checkpoint:
-                written = files.writing & checkpoint.announced
-                # Native code writes some unannounced.
-                written.update(filter(_can_be_claimed, checkpoint.written_files()))
-                written.update(checkpoint.created_files())
+            used = _used(runner.gate, rule.claiming) if runner.gate else set()
             with self._lock:
-                files.is_in_call = False
-                for path in written:
-                    files.claim(path, str(runner.environment.project))
-                self._unwritten -= written
-                self._running.remove(files)
-                files.writing.clear()
-                self._drop_missing()
+                rule.is_in_call = False
+                self._unused -= {name for name in used if rule.claim(name)}
+                self._running.remove(rule)
+                rule.claiming.clear()
+                self._drop_idle()
                 self._save()
 
-    def _drop_missing(self) -> None:
-        """Drop the claims on folders, and on files that are gone or were never written."""
+    def _drop_idle(self) -> None:
+        """Drop the claims on folders, on files that are gone, and on what was never used."""
         for held in self._holders.copy():
-            is_coming = any(held in rule.writing for rule in self._running)
-            if not is_coming and (held in self._unwritten or not os.path.isfile(held)):
-                self._unwritten.discard(held)
+            is_used = held not in self._unused and (held == _DATABASE or os.path.isfile(held))
+            if not (is_used or any(held in rule.claiming for rule in self._running)):
+                self._unused.discard(held)
                 del self._holders[held]
 
     def _save(self) -> None:

@@ -24,7 +24,7 @@ from ..._core.errors import (
 )
 from ..._system.files import decode, write_atomically
 from ..looper.records import SqliteStore, problem_of, storing
-from ..mcp.source import McpServer, address_of, tool_prefix
+from ..mcp.source import McpServer, address_of, as_json, tool_prefix
 from .hub import Actor, Hub
 
 Record = dict[str, Any]
@@ -259,9 +259,7 @@ class Connections:
             id = self._hub._add(name, "connection")
             try:
                 server = self._connect(id, name, given, wait)
-                content = json.dumps(
-                    {"format": _CONNECTION_FORMAT, "server": given}, default=_plain
-                )
+                content = json.dumps({"format": _CONNECTION_FORMAT, "server": as_json(name, given)})
                 with storing(self._folder):
                     (self._folder / id).touch(0o600)
                     write_atomically(self._folder / id, content.encode())
@@ -341,7 +339,3 @@ class Connections:
             error=server.error if server else self._errors.get(id),
             exposed_to=[row["consumer"] for row in self._hub._database.bindings(provider=id)],
         )
-
-
-def _plain(value: Any) -> Any:
-    return dict(value) if isinstance(value, Mapping) else os.fspath(value)
