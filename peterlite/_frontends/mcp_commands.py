@@ -118,7 +118,7 @@ def _ask_secret(name: str) -> str:
 def _remove(arguments: argparse.Namespace) -> int:
     name = arguments.name
     own = [_file(arguments.user), config.user_file()]
-    path = next((p for p in own if _key(config.table(config.read(p)), name)), None)
+    path = next((p for p in own if _key(config.read(p)["mcpServers"], name)), None)
     if path is None:
         known = {s.name: s.file for s in config.servers(even_untrusted=True)}
         if file := known.get(server_identifier(name)):
@@ -157,7 +157,7 @@ def _editing(path: Path) -> Iterator[dict[str, Any]]:
                 read_json((before or b"").strip() or "{}")
             except ValueError:
                 raise ConfigError(f"{path} has comments, which would be lost. Edit it.") from None
-            yield config.table(document) or document.setdefault("mcpServers", {})
+            yield document["mcpServers"]
             after = json.dumps(document, indent=2, ensure_ascii=False).encode() + b"\n"
             files.write_atomically(path, after)
     except OSError as error:

@@ -10,8 +10,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from threading import current_thread, main_thread
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
+from .._agent.session import Session
 from .._agent.tool_runner import UndoableToolRunner
 from .._core.concurrency import Cancel, Cancelled
 from .._core.errors import expect, unknown
@@ -31,9 +32,6 @@ from .._system import jsonrpc, loopback, secrets
 from .._system.jsonrpc import Json, RpcError
 from .._system.secrets import redact
 from .._workspace.caller import default_workspace
-
-if TYPE_CHECKING:
-    from .._agent.session import Session
 
 VERSIONS = (STATELESS, *HANDSHAKES)
 _INSTRUCTIONS = (

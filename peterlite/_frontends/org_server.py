@@ -12,22 +12,20 @@ import sys
 import threading
 from collections.abc import Iterator
 from importlib import resources
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote
 
 from .._core.concurrency import Cancelled
 from .._core.errors import RefusedError
 from .._core.hints import convert
 from .._core.schema import Mismatch
+from .._features.org import Org
+from .._features.org.hub import Actor, SlotEvent
 from .._system import loopback
 from .._system.loopback import RequestRefused, ServerRequest, ServerResponse
 from .._workspace.changes import Changes, TableDiff
 from .markdown import changes_html, markdown_html
 from .output import say
-
-if TYPE_CHECKING:
-    from .._features.org import Org
-    from .._features.org.hub import Actor, SlotEvent
 
 MAX_BEHIND = 10_000  # events that a slow listener may lag by before its stream is ended
 KEEP_ALIVE_SECONDS = 15.0
@@ -177,8 +175,6 @@ def add_serve(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from .._features.org import Org
-
     ended = threading.Event()
 
     def end(number: int, _: object) -> None:
@@ -188,8 +184,7 @@ def _run(arguments: argparse.Namespace) -> int:
     with contextlib.ExitStack() as opened:
         org = Org(arguments.directory)
         opened.callback(_close, org)
-        server = OrgServer(org, arguments.port)
-        opened.callback(server.close)
+        server = org.serve(port=arguments.port)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, end)
         found = {"url": server.url, "token": server.token, "page": server.page}

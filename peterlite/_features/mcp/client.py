@@ -1,4 +1,4 @@
-"""Speak MCP to a server in whichever version it knows, and keep that server connected."""
+"""Reach a server by its address, speak whichever MCP it knows, and keep it connected."""
 
 from __future__ import annotations
 
@@ -6,27 +6,153 @@ import atexit
 import contextlib
 import os
 import queue
+import re
 import shutil
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 from ..._core.concurrency import Cancel, Cancelled
-from ..._core.errors import RefusedError, warn
+from ..._core.errors import ConfigError, RefusedError, UsageError, choose, expect, warn
+from ..._models.endpoints import is_url
 from ..._system import audit, jsonrpc, secrets
 from ..._system.jsonrpc import Closed, Json, RpcError
 from .protocol import (
     BAD_VERSION,
     HANDSHAKES,
+    HEADER_NAME,
     INFO,
     INITIALIZE,
     META,
     STATELESS,
-    Address,
+    Streamable,
+    bare_url,
     has_sound_headers,
+    is_private,
     part,
 )
+
+# Enough to find programs, a home, a locale and the certificates; nothing that holds a key.
+_INHERITED = re.compile(
+    "PATH|HOME|USER|LOGNAME|SHELL|TERM|TZ|LANG|LC_.*|TMPDIR|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS"
+    "|(LOCAL)?APPDATA|COMSPEC|HOME(DRIVE|PATH)|PATHEXT|PROGRAMFILES|SYSTEM(DRIVE|ROOT)|TE?MP"
+    "|USER(NAME|PROFILE)"
+)
+_CREDENTIAL = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
+_SHORTEST_HIDDEN = 4
+
+
+@dataclass(frozen=True, repr=False)
+class Address:
+    """How a server is started or reached, and the secrets that it is given.
+
+    A secret whose value is None is looked up each time the server is connected.
+    """
+
+    command: Sequence[str] = ()
+    url: str = ""
+    env: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)
+    secrets: Mapping[str, str | None] = field(default_factory=dict)
+    cwd: str | None = None
+    oauth: Mapping[str, str] = field(default_factory=dict)
+
+    def check(self) -> None:
+        """Raise UsageError if the fields are wrong or do not go together."""
+        if bool(self.command) == bool(self.url):
+            raise UsageError("An MCP server needs either command=[...] or url=..., and not both.")
+        for what in ("env", "headers", "secrets", "oauth"):
+            given = getattr(self, what)
+            texts = isinstance(given, Mapping) and all(
+                isinstance(name, str) and (isinstance(v, str) or (what, v) == ("secrets", None))
+                for name, v in given.items()
+            )
+            expect(what, given, texts, "a dict of strings")
+        for key in self.oauth:
+            choose("oauth option", key, ("client_id", "client_secret", "scope", "port"))
+        if self.command and (self.headers or self.oauth):
+            raise UsageError("headers= and oauth= go with url=. A command takes env= and secrets=.")
+        if self.url:
+            self._check_url()
+
+    def _check_url(self) -> None:
+        if self.env or self.cwd:
+            raise UsageError("env= and cwd= go with command=. A url takes headers= and secrets=.")
+        if not is_url(self.url):
+            raise UsageError(
+                "url must look like https://host/mcp, with any password in secrets= or headers=."
+            )
+        if len(self.secrets) > 1:
+            raise UsageError("A url takes one secret, its bearer token. Put others in headers=.")
+        for name, value in [*self.headers.items(), *self.secrets.items()]:
+            if not (HEADER_NAME.fullmatch(name) and re.fullmatch("[ -~]*", (value or "").strip())):
+                raise UsageError(f"{name!r} cannot be sent as a header: use one line of ASCII.")
+        names = [*self.headers, *dict(parse_qsl(urlsplit(self.url).query))]
+        if (self.secrets or any(map(_CREDENTIAL.search, names))) and not is_private(self.url):
+            raise UsageError(
+                f"A token goes only over https or to loopback, and {self} is neither. Use https."
+            )
+
+    def resolved(self) -> Address:
+        """Return a copy with every secret's value, which is redacted from now on."""
+        found = {n: self._secret(n) if v is None else v for n, v in self.secrets.items()}
+        address = replace(self, secrets=found)
+        address.check()
+        address.remember()
+        return address
+
+    def allows(self, tool: str) -> bool:
+        """Tell whether a tool of the server may be offered."""
+        return True
+
+    def _secret(self, name: str) -> str:
+        if not os.environ.get(name):
+            raise ConfigError(f"its secret {name} is not set. Set that environment variable")
+        return os.environ[name]
+
+    def remember(self) -> None:
+        """Have its secrets, and whatever else in it looks like one, redacted from now on."""
+        for name, value in self.secrets.items():
+            for piece in (value or "", *(value or "").splitlines()):  # stderr is read by line
+                secrets.remember(name, piece, is_certain=True)
+        for name, value in _literal({**self.env, "argument": " ".join(self.command)}).items():
+            secrets.remember_within(name, value)
+            if secrets.holds_secret(name, value):
+                secrets.remember(name, value)
+        query = dict(parse_qsl(urlsplit(self.url).query))
+        secrets.remember_fields(_literal({**query, **self.headers, **self.oauth}))
+
+    def hide(self, text: str) -> str:
+        """Redact an error's text, including secrets too short to hide in ordinary text."""
+        text = secrets.redact(text)
+        for name, value in self.secrets.items():
+            if value and _SHORTEST_HIDDEN <= len(value) < secrets.MIN_LENGTH:
+                text = text.replace(value, f"[secret:{name}]")
+        return text
+
+    def environment(self) -> dict[str, str]:
+        """Return the environment for the server's process."""
+        inherited = {k: v for k, v in os.environ.items() if _INHERITED.fullmatch(k)}
+        return {**inherited, **self.env, **{k: v or "" for k, v in self.secrets.items()}}
+
+    def request_headers(self) -> dict[str, str]:
+        """Return the headers for each request, with the bearer token if there is one."""
+        headers = {name.lower(): value.strip() for name, value in self.headers.items()}
+        if token := next(iter(self.secrets.values()), None):
+            headers["authorization"] = f"Bearer {token.strip()}"
+        return headers
+
+    def __str__(self) -> str:
+        return self.hide(bare_url(self.url) or " ".join(self.command))
+
+
+def _literal(values: Mapping[str, str]) -> dict[str, str]:
+    """Leave out the values that refer to a variable, since a reference is no secret."""
+    return {name: value for name, value in values.items() if "${" not in value}
+
 
 PROBE_SECONDS, START_SECONDS = 5.0, 60.0
 _MAX_PAGES, _MAX_ROUNDS = 1000, 20
@@ -67,9 +193,7 @@ class Client:
             "on_close": lambda reason: self._wake(),
         }
         if address.url:
-            from .streamable import Streamable
-
-            return Streamable(address, self._name, **handlers)
+            return Streamable(address.url, address.request_headers(), self._name, **handlers)
         env, (program, *arguments) = address.environment(), address.command
         # On Windows, only `which` finds npx.cmd for npx.
         argv = [shutil.which(program, path=env.get("PATH")) or program, *arguments]

@@ -24,8 +24,8 @@ from typing import Any
 from ..._core.errors import ConfigError, RefusedError, UsageError, choose, warn
 from ..._core.schema import read_json
 from ..._system import credentials, envfile, files, misnamed, places, project, secrets, tomlfile
-from . import has_config_file
-from .protocol import Address
+from ..._system.jsonrpc import Json
+from .client import Address
 from .source import McpServer, identifier, server_identifier
 
 FORMAT, VERSION = "peterlite-mcp", 1
@@ -43,7 +43,6 @@ _STRING = r'("(?:[^"\\]|\\.)*")'
 _SHAPES: dict[type, str] = {str: "a string", list: "a list", dict: "an object"}
 _OAUTH = {"clientId": "client_id", "clientSecret": "client_secret", "callbackPort": "port"}
 
-Json = dict[str, Any]
 _made: dict[tuple[Path, str], tuple[Any, Configured]] = {}  # so that sessions share a connection
 
 
@@ -76,7 +75,7 @@ def secrets_key(file: Path | str, name: str) -> str:
 
 def configured() -> list[McpServer]:
     """List the servers in a trusted project's files, and in the user's. None is started."""
-    return list(servers(even_untrusted=False)) if has_config_file() else []
+    return list(servers(even_untrusted=False))
 
 
 def servers(even_untrusted: bool) -> list[Configured]:
@@ -96,7 +95,7 @@ def servers(even_untrusted: bool) -> list[Configured]:
 def _servers_in(path: Path, root: Path) -> Iterator[tuple[str, Configured | None]]:
     """Yield a file's servers by name. One switched off is None, and hides others of its name."""
     try:
-        entries = table(read(path))
+        entries = read(path)["mcpServers"]
     except ConfigError as error:
         warn(f"{error} Its MCP servers are left out.")
         return
@@ -145,26 +144,25 @@ def _at_home(value: Any) -> Any:
 
 
 def read(path: Path) -> Json:
-    """Read a configuration file. A missing one is empty, and a broken one raises ConfigError."""
+    """Read a file, with all its servers under `mcpServers`. A broken one raises ConfigError."""
     try:
         text = files.decode(files.read_regular(path), path)
         document = tomlfile.loads(text) if path.suffix == ".toml" else _from_json(text)
     except (FileNotFoundError, NotADirectoryError):
-        return {}
+        document = {}
     except (OSError, ValueError, RecursionError) as error:
         raise ConfigError(f"Cannot read {path}: {error}.") from None
-    if isinstance(document, dict):
-        document = _with_table(document, path)
-    if not (isinstance(document, dict) and isinstance(table(document), dict)):
+    names = document if isinstance(document, dict) else ()
+    tables = [key for key in names if re.fullmatch(r"(?i)(mcp[ _-]?)?servers?", key)]
+    if not (isinstance(document, dict) and all(isinstance(document[key], dict) for key in tables)):
         raise ConfigError(f'{path} must look like {{"mcpServers": {{"name": {{...}}}}}}.')
     if document.get("format") == FORMAT:
         files.require_version(path, document, VERSION)
-    return document
+    return _with_table(document, tables, path)
 
 
-def _with_table(document: Json, path: Path) -> Json:
+def _with_table(document: Json, tables: list[str], path: Path) -> Json:
     """Return the document with all its servers in one table, however that was spelled."""
-    tables = [key for key in document if re.fullmatch(r"(?i)(mcp[ _-]?)?servers?", key)]
     bare = [key for key, value in document.items() if key not in tables and _is_entry(value)]
     rest = {key: value for key, value in document.items() if key not in (*tables, *bare)}
     for key, value in rest.items():
@@ -173,8 +171,6 @@ def _with_table(document: Json, path: Path) -> Json:
         if misnamed.nearest(key, _TABLES) or (is_json and (holds_servers or key in _KEYS)):
             right = "mcpServers" if is_json else "mcp_servers"
             misnamed.warn_once(f"{path}: the key {key} is ignored. Servers go by name in {right}.")
-    if not all(isinstance(document[key], dict) for key in tables):
-        return {**rest, "mcpServers": None}
     entries = {key: document[key] for key in bare if path.suffix == ".json"}
     for key in reversed(tables):
         entries |= document[key]
@@ -189,11 +185,6 @@ def _is_entry(value: Any) -> bool:
 
 def _holds_entry(value: Any) -> bool:
     return _is_entry(value) or (isinstance(value, dict) and any(map(_is_entry, value.values())))
-
-
-def table(document: Json) -> Any:
-    """Return the servers, by name, of a document that `read` returned."""
-    return document.get("mcpServers", {})
 
 
 def _from_json(text: str) -> Any:

@@ -1,21 +1,32 @@
-"""MCP's versions, metadata and headers, and a server's address with the secrets it is given."""
+"""MCP on the wire: versions, headers, a call's arguments and result, and Streamable HTTP.
+
+Over HTTP each message is a POST, which is answered by JSON or by an event stream.
+"""
 
 from __future__ import annotations
 
 import base64
+import contextlib
 import json
-import os
+import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import threading
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
 from ... import __version__
-from ..._core.errors import ConfigError, UsageError, choose, expect
+from ..._core.concurrency import Cancel, Cancelled
+from ..._core.errors import PeterError, RefusedError, UsageError
+from ..._core.messages import Image
+from ..._models.decoding import EventParser
 from ..._models.endpoints import is_url
-from ..._system import secrets
-from ..._system.http import is_loopback
+from ..._models.faults import Fault
+from ..._system import audit, credentials, http, jsonrpc, oauth
+from ..._system.jsonrpc import Closed, Json, RpcError
+from ..._tools import gated
+from ..._workspace.introspection import is_a, is_array
 
 STATELESS = "2026-07-28"
 HANDSHAKES = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -24,6 +35,7 @@ META = "io.modelcontextprotocol/"
 INFO = {"name": "peterlite", "version": __version__}
 INITIALIZE = {"protocolVersion": HANDSHAKES[0], "capabilities": {}, "clientInfo": INFO}
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # what models accept
 _ENCODED = re.compile(r"=\?base64\?(.*)\?=")
 
 
@@ -86,123 +98,99 @@ def _marked(schema: Any, *path: str) -> Iterator[tuple[Any, tuple[str, ...], dic
         yield from _marked(inner, *path, key)
 
 
-# Enough to find programs, a home, a locale and the certificates; nothing that holds a key.
-_INHERITED = re.compile(
-    "PATH|HOME|USER|LOGNAME|SHELL|TERM|TZ|LANG|LC_.*|TMPDIR|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS"
-    "|(LOCAL)?APPDATA|COMSPEC|HOME(DRIVE|PATH)|PATHEXT|PROGRAMFILES|SYSTEM(DRIVE|ROOT)|TE?MP"
-    "|USER(NAME|PROFILE)"
-)
-_CREDENTIAL = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
-_SHORTEST_HIDDEN = 4
+def as_json(tool: str, arguments: Json) -> Json:
+    """Convert arguments to plain JSON values, or raise UsageError."""
+    try:
+        plain: Json = json.loads(json.dumps(_plain(arguments), allow_nan=False))
+        for name, value in arguments.items():
+            # As null it would count as left out, and the tool would use its default.
+            if value is not None and plain.get(name, value) is None:
+                raise ValueError(f"{name} is {value}, which stands for a missing value")
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UsageError(f"The arguments of {tool} must be JSON values: {error}.") from None
+    return plain
 
 
-@dataclass(frozen=True, repr=False)
-class Address:
-    """How a server is started or reached, and the secrets that it is given.
+def _plain(value: Any) -> Any:
+    """Convert arrays to lists, paths and times to text, and NaN, NaT and NA to None."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    # Not by `tolist`, which gives a time in nanoseconds as a bare integer.
+    if is_a(value, "numpy", "datetime64", "timedelta64"):
+        return _numpy_time(value)
+    if is_a(value, "numpy", "ndarray", "void") and value.dtype.kind in "mMV":
+        return _plain(list(value) if value.ndim or not is_array(value) else value[()])
+    is_nan = isinstance(value, float) and math.isnan(value)
+    if is_nan or type(value).__name__ in ("NaTType", "NAType"):
+        return None
+    for method in ("tolist", "isoformat", "__fspath__"):
+        if hasattr(type(value), method):
+            return _plain(getattr(value, method)())
+    return _duration(value, timedelta(seconds=1)) if isinstance(value, timedelta) else value
 
-    A secret whose value is None is looked up each time the server is connected.
-    """
 
-    command: Sequence[str] = ()
-    url: str = ""
-    env: Mapping[str, str] = field(default_factory=dict)
-    headers: Mapping[str, str] = field(default_factory=dict)
-    secrets: Mapping[str, str | None] = field(default_factory=dict)
-    cwd: str | None = None
-    oauth: Mapping[str, str] = field(default_factory=dict)
+def _numpy_time(value: Any) -> Any:
+    """Return a datetime64 or a timedelta64 in ISO 8601, or None for NaT."""
+    if value.item() is None:
+        return None
+    if value.dtype.kind == "m":
+        return _duration(value, type(value)(1, "s"))
+    if isinstance(value.item(), int):  # Python's own types cannot hold it
+        return re.sub(r"\.0+$|(?<=\.\d{6})0+$", "", str(value))
+    return value.item().isoformat()
 
-    def check(self) -> None:
-        """Raise UsageError if the fields are wrong or do not go together."""
-        if bool(self.command) == bool(self.url):
-            raise UsageError("An MCP server needs either command=[...] or url=..., and not both.")
-        for what in ("env", "headers", "secrets", "oauth"):
-            given = getattr(self, what)
-            texts = isinstance(given, Mapping) and all(
-                isinstance(name, str) and (isinstance(v, str) or (what, v) == ("secrets", None))
-                for name, v in given.items()
-            )
-            expect(what, given, texts, "a dict of strings")
-        for key in self.oauth:
-            choose("oauth option", key, ("client_id", "client_secret", "scope", "port"))
-        if self.command and (self.headers or self.oauth):
-            raise UsageError("headers= and oauth= go with url=. A command takes env= and secrets=.")
-        if self.url:
-            self._check_url()
 
-    def _check_url(self) -> None:
-        if self.env or self.cwd:
-            raise UsageError("env= and cwd= go with command=. A url takes headers= and secrets=.")
-        if not is_url(self.url):
-            raise UsageError(
-                "url must look like https://host/mcp, with any password in secrets= or headers=."
-            )
-        if len(self.secrets) > 1:
-            raise UsageError("A url takes one secret, its bearer token. Put others in headers=.")
-        for name, value in [*self.headers.items(), *self.secrets.items()]:
-            if not (HEADER_NAME.fullmatch(name) and re.fullmatch("[ -~]*", (value or "").strip())):
-                raise UsageError(f"{name!r} cannot be sent as a header: use one line of ASCII.")
-        names = [*self.headers, *dict(parse_qsl(urlsplit(self.url).query))]
-        if (self.secrets or any(map(_CREDENTIAL.search, names))) and not is_private(self.url):
-            raise UsageError(
-                f"A token goes only over https or to loopback, and {self} is neither. Use https."
-            )
+def _duration(value: Any, second: Any) -> str:
+    """Write a duration in ISO 8601, as a number of seconds."""
+    whole, rest = divmod(abs(value), second)
+    fraction = f"{rest / second:.9f}"[1:].rstrip(".0")
+    sign = "-" if value / second < 0 else ""
+    return f"{sign}PT{whole}{fraction}S"
 
-    def resolved(self) -> Address:
-        """Return a copy with every secret's value, which is redacted from now on."""
-        found = {n: self._secret(n) if v is None else v for n, v in self.secrets.items()}
-        address = replace(self, secrets=found)
-        address.check()
-        address.remember()
-        return address
 
-    def allows(self, tool: str) -> bool:
-        """Tell whether a tool of the server may be offered."""
-        return True
-
-    def _secret(self, name: str) -> str:
-        if not os.environ.get(name):
-            raise ConfigError(f"its secret {name} is not set. Set that environment variable")
-        return os.environ[name]
-
-    def remember(self) -> None:
-        """Have its secrets, and whatever else in it looks like one, redacted from now on."""
-        for name, value in self.secrets.items():
-            for piece in (value or "", *(value or "").splitlines()):  # stderr is read by line
-                secrets.remember(name, piece, is_certain=True)
-        for name, value in _literal({**self.env, "argument": " ".join(self.command)}).items():
-            secrets.remember_within(name, value)
-            if secrets.holds_secret(name, value):
-                secrets.remember(name, value)
-        query = dict(parse_qsl(urlsplit(self.url).query))
-        secrets.remember_fields(_literal({**query, **self.headers, **self.oauth}))
-
-    def hide(self, text: str) -> str:
-        """Redact an error's text, including secrets too short to hide in ordinary text."""
-        text = secrets.redact(text)
-        for name, value in self.secrets.items():
-            if value and _SHORTEST_HIDDEN <= len(value) < secrets.MIN_LENGTH:
-                text = text.replace(value, f"[secret:{name}]")
+def result_value(result: Json) -> Any:
+    """Return a result's structured content, or else its text. Raise if it reports an error."""
+    content, structured = result.get("content"), result.get("structuredContent")
+    blocks = [part(block) for block in content] if isinstance(content, list) else []
+    text = "\n".join(map(_text, blocks))
+    if (context := gated.current()) and context.takes_images:
+        context.images += _images(blocks)
+    if result.get("isError"):
+        if not text and structured is not None:
+            text = json.dumps(structured, ensure_ascii=False)
+        raise RefusedError(text or "The tool failed, and did not say why.", "failed")
+    if structured is None:
         return text
-
-    def environment(self) -> dict[str, str]:
-        """Return the environment for the server's process."""
-        inherited = {k: v for k, v in os.environ.items() if _INHERITED.fullmatch(k)}
-        return {**inherited, **self.env, **{k: v or "" for k, v in self.secrets.items()}}
-
-    def request_headers(self) -> dict[str, str]:
-        """Return the headers for each request, with the bearer token if there is one."""
-        headers = {name.lower(): value.strip() for name, value in self.headers.items()}
-        if token := next(iter(self.secrets.values()), None):
-            headers["authorization"] = f"Bearer {token.strip()}"
-        return headers
-
-    def __str__(self) -> str:
-        return self.hide(bare_url(self.url) or " ".join(self.command))
+    for said in map(_text, blocks):
+        if context and said not in context.remarks and not _repeats(said, structured):
+            context.remarks.append(said)
+    return structured
 
 
-def _literal(values: Mapping[str, str]) -> dict[str, str]:
-    """Leave out the values that refer to a variable, since a reference is no secret."""
-    return {name: value for name, value in values.items() if "${" not in value}
+def _repeats(text: str, structured: Any) -> bool:
+    """Tell whether a block of text only spells out the structured result, or a part of it."""
+    spellings = [json.dumps(text)]
+    with contextlib.suppress(ValueError, RecursionError):
+        spellings.append(json.dumps(json.loads(text), sort_keys=True))
+    whole = json.dumps(structured, sort_keys=True)
+    return any(spelling in whole for spelling in spellings)
+
+
+def _images(blocks: list[Json]) -> Iterator[Image]:
+    for block in blocks:
+        if block.get("type") == "image" and block.get("mimeType") in _PICTURES:
+            with contextlib.suppress(ValueError):
+                yield Image(base64.b64decode(str(block.get("data", ""))), block["mimeType"])
+
+
+def _text(block: Json) -> str:
+    inner = part(block, "resource") or block
+    if isinstance(inner.get("text"), str):
+        return str(inner["text"])
+    facts = (block.get("type"), inner.get("mimeType"), inner.get("uri"))
+    return f"[{' '.join(str(fact) for fact in facts if fact)}]"
 
 
 def bare_url(url: str) -> str:
@@ -212,9 +200,223 @@ def bare_url(url: str) -> str:
 
 def is_private(url: Any) -> bool:
     """Tell whether a URL uses https or loopback, so that nobody else can read the traffic."""
-    return is_url(url) and (urlsplit(url).scheme == "https" or is_loopback(url))
+    return is_url(url) and (urlsplit(url).scheme == "https" or http.is_loopback(url))
 
 
 def proxy_for(url: str) -> str | None:
     """Return None for the usual proxy, or "" for loopback, whose token a proxy could read."""
-    return "" if is_loopback(url) else None
+    return "" if http.is_loopback(url) else None
+
+
+def token_key(url: str) -> str:
+    """Return the key of a URL's token. It is not the name, which could move to another server."""
+    return f"mcp:{bare_url(url)}"
+
+
+def parse_challenge(header: str) -> dict[str, str]:
+    """Parse the parameters of a WWW-Authenticate header."""
+    pairs = re.findall(r'(\w+)=(?:"([^"]*)"|([^\s,]*))', header)
+    return {name.lower(): quoted or bare for name, quoted, bare in pairs}
+
+
+_IDLE_SECONDS = 24 * 3600.0  # requests are ended by their own timeouts
+_SHORTEST_PAUSE, _QUOTED = 0.05, 300
+
+
+class _Events(EventParser):
+    """An event parser that also notes the latest `id` and `retry`, for resuming a stream."""
+
+    def __init__(self, resume: dict[str, str]) -> None:
+        super().__init__()
+        self.resume, self._lines = resume, jsonrpc.LineSplitter(limit=1024)
+
+    def feed(self, chunk: bytes) -> list[str]:
+        """Take a chunk, and return the events that it completes."""
+        for line in self._lines.feed(chunk):
+            if line and line.startswith((b"id:", b"retry:")):
+                name, _, value = line.decode("latin-1").partition(":")
+                self.resume[name] = value.strip()
+        return super().feed(chunk)
+
+
+class Streamable(jsonrpc.Peer):
+    """A JSON-RPC peer that is reached over Streamable HTTP."""
+
+    def __init__(self, url: str, headers: dict[str, str], name: str, **handlers: Any) -> None:
+        super().__init__(**handlers)
+        self.version = ""  # that of the handshake, once there has been one
+        self.schemas: dict[str, Any] = {}  # by tool; they say which arguments go in headers too
+        self._url, self._headers, self._name = url, headers, name
+        self._signs_in = "authorization" not in headers
+        self._session = ""
+        self._closing = Cancel()
+        self._open: dict[Any, Cancel] = {}
+
+    def send(self, message: Json) -> None:
+        """Post a message. The answer is read on a thread of its own."""
+        body, cancel = jsonrpc.encode(message), Cancel(self._closing)
+        if message.get("method") == "notifications/initialized":  # nothing may overtake it
+            with self._request("POST", body, {}, cancel, idle_timeout=30.0) as response:
+                response.read(_QUOTED)
+            return
+        id = message.get("id") if "method" in message else None
+        if id is not None:
+            self._open[id] = cancel
+        sender = threading.Thread(target=self._post, args=(id, message, body, cancel), daemon=True)
+        with audit.unobserved():  # or undo would put back a token that has been renewed
+            sender.start()
+
+    def abandon(self, id: int, method: str) -> None:
+        """Hang up on a request, and tell a server with sessions to stop it."""
+        if (cancel := self._open.get(id)) is not None:
+            cancel.set()  # for a stateless server, hanging up is the signal
+        self._open.pop(id, None)  # only now, so that an interrupted attempt can be repeated
+        if self.version and method == "tools/call":
+            self.notify("notifications/cancelled", {"requestId": id})
+
+    def listen(self) -> None:
+        """Hold open the stream on which a server with sessions announces changes."""
+        with contextlib.suppress(Cancelled, Closed, RpcError, Fault, PeterError):
+            parser = _Events({})
+            while self._reopen(parser, None, self._closing):
+                self._closing.sleep(_pause(parser))
+
+    def close(self) -> None:
+        """End every request, and the server's session."""
+        session_is_open = self._session and self.closed is None
+        super().close()
+        self._closing.set()
+        if session_is_open:
+            with contextlib.suppress(Closed, RpcError, PeterError):
+                limits = {"connect_timeout": 2.0, "idle_timeout": 2.0}
+                with self._request("DELETE", None, {}, Cancel(), **limits):
+                    pass
+
+    def _post(self, id: Any, message: Json, body: bytes, cancel: Cancel) -> None:
+        headers = {}
+        if stated_version(message):
+            schema = self.schemas.get(message["params"].get("name"))
+            values = mirrored(message, schema)
+            headers = {name: to_header(value) for name, value in values.items()}
+        try:
+            parser = _Events({})
+            with self._request("POST", body, headers, cancel) as response:
+                self._read(response, parser, id)
+            while id in self._open and self.version and parser.resume.get("id"):
+                cancel.sleep(_pause(parser))
+                if not self._reopen(parser, id, cancel):
+                    break
+            if id in self._open:
+                raise RpcError(jsonrpc.INTERNAL, "its answer held no MCP reply")
+        except Cancelled:
+            pass
+        except Exception as error:
+            known = isinstance(error, Closed | RpcError)
+            self.deliver_reply(id, error if known else RpcError(jsonrpc.INTERNAL, str(error)))
+        finally:
+            self._open.pop(id, None)
+
+    def _reopen(self, parser: _Events, id: Any, cancel: Cancel) -> bool:
+        """Resume from the last event seen. Return False if the server offers no stream."""
+        last = {"last-event-id": parser.resume["id"]} if parser.resume.get("id") else {}
+        with self._request("GET", None, last, cancel) as response:
+            if not _is_stream(response):
+                return False
+            self._read(response, _Events(parser.resume), id)  # the old one may hold half an event
+        return True
+
+    def _read(self, response: http.HttpResponse, parser: _Events, id: Any) -> None:
+        if not _is_stream(response):
+            body = response.read(jsonrpc.MAX_MESSAGE_BYTES + 1)
+            if len(body) > jsonrpc.MAX_MESSAGE_BYTES:
+                raise RpcError(jsonrpc.INTERNAL, "its answer is over 32 MB")
+            return self._take(body, id)
+        with contextlib.suppress(http.NetworkError):  # a broken stream may yet be resumed
+            for chunk in response.chunks():
+                for payload in parser.feed(chunk):
+                    self._take(payload, id)
+                if id is not None and id not in self._open:
+                    return response.drain()
+            for payload in parser.close():
+                self._take(payload, id)
+        return None
+
+    def _take(self, payload: bytes | str, id: Any) -> None:
+        with contextlib.suppress(RpcError):  # such as the empty event that opens a stream
+            message = jsonrpc.decode(payload)
+            if isinstance(message, dict) and "method" not in message:
+                message["id"] = message.get("id") or id
+                self._open.pop(message["id"], None)
+            self.receive(message)
+
+    @contextlib.contextmanager
+    def _request(
+        self, method: str, body: bytes | None, extra: Json, cancel: Cancel, **limits: Any
+    ) -> Iterator[http.HttpResponse]:
+        """Send a request. Raise RpcError if the server refuses it, and Closed if it is gone."""
+        wanted = "text/event-stream" if method == "GET" else "application/json, text/event-stream"
+        headers = {**self._headers, "accept": wanted, "content-type": "application/json"}
+        state = {"mcp-protocol-version": self.version, "mcp-session-id": self._session}
+        headers |= {name: value for name, value in state.items() if value} | extra
+        options = {"proxy": proxy_for(self._url), "idle_timeout": _IDLE_SECONDS, **limits}
+        key, sends_token = token_key(self._url), self._signs_in and is_private(self._url)
+        for is_last in (False, True):
+            token = oauth.access_token(key) if sends_token else None
+            if token:
+                headers["authorization"] = f"Bearer {token}"
+            try:
+                response = http.request(method, self._url, body, headers, cancel=cancel, **options)
+            except http.NetworkError as error:
+                if method != "GET":  # some servers hold back even the headers of an idle stream
+                    self.end(str(error))
+                raise Closed(str(error)) from None
+            with response:
+                may_renew = response.status == 401 and not is_last
+                if may_renew and token and oauth.access_token(key, rejected=token):
+                    continue
+                if response.status >= 300:
+                    raise self._refusal(response, is_post=method == "POST")
+                if not (self.version or extra):  # only `initialize` opens a session
+                    self._session = response.headers.get("mcp-session-id", "")
+                yield response
+                return
+
+    def _refusal(self, response: http.HttpResponse, *, is_post: bool) -> Exception:
+        status, body = response.status, response.read(1 << 20)
+        error: Json = {}
+        with contextlib.suppress(RpcError):
+            error = part(jsonrpc.decode(body), "error")
+        said = error.get("message") or " ".join(body.decode("utf-8", "replace").split())
+        text = f"it answered HTTP {status}: {said}" if said else f"it answered HTTP {status}"
+        if self._signs_in and status in (401, 403):
+            text += self._advice(status, response.headers.get("www-authenticate", ""))
+        # Many servers answer an unknown session with 400, and not with the 404 of the standard.
+        blames_request = error.get("code") in (jsonrpc.NO_METHOD, jsonrpc.INVALID_PARAMS)
+        lost = self._session and (status == 404 or (status == 400 and not blames_request))
+        if is_post and (lost or status == 401):
+            self.end(text)
+            return Closed(text)
+        return RpcError(error.get("code", status), text, error.get("data"))
+
+    def _advice(self, status: int, header: str) -> str:
+        """Return advice for a refusal, and note any missing scope for the next sign-in."""
+        asked, key = parse_challenge(header), token_key(self._url)
+        if status != 401 and asked.get("error") != "insufficient_scope":
+            return ""
+        if asked.get("scope") and credentials.read(key):
+            with credentials.editing(key) as entry:
+                wanted = f"{entry.get('wanted_scope', '')} {asked['scope']}".split()
+                entry["wanted_scope"] = " ".join(dict.fromkeys(wanted))
+        return (
+            f". Give it a token, or sign in: `peterlite login {self._name}` for a configured "
+            "server, login(server) for one made in code"
+        )
+
+
+def _is_stream(response: http.HttpResponse) -> bool:
+    return response.headers.get("content-type", "").lower().startswith("text/event-stream")
+
+
+def _pause(parser: _Events) -> float:
+    asked = parser.resume.get("retry", "")
+    return max(int(asked[:9]) / 1000, _SHORTEST_PAUSE) if asked.isdecimal() else 1.0

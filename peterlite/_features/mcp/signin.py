@@ -11,9 +11,9 @@ from ..._core.errors import RefusedError, UsageError, warn
 from ..._models.endpoints import is_url
 from ..._system import credentials, http, jsonrpc, oauth
 from ..._system.oauth import Json, OAuthError
-from . import streamable
+from .client import Address
 from .config import configured
-from .protocol import INITIALIZE, Address, bare_url, proxy_for
+from .protocol import INITIALIZE, bare_url, parse_challenge, proxy_for, token_key
 from .source import McpServer, server_identifier
 
 
@@ -27,7 +27,7 @@ def sign_in(name: str | McpServer, *, browse: Callable[[str], object] | None = N
             f"The MCP server {server.name} takes its secrets from its settings, not from a "
             "sign-in. Store one with `peterlite mcp add --secret NAME`."
         )
-    key, asked = streamable.token_key(oauth.require_private(address.url)), _challenge(address)
+    key, asked = token_key(oauth.require_private(address.url)), _challenge(address)
     metadata = _resource(address.url, asked.get("resource_metadata"))
     issuer = _issuer(address.url, metadata)
     resource = metadata.get("resource", bare_url(address.url))
@@ -53,7 +53,7 @@ def sign_out(name: str | McpServer) -> bool:
     if (server := _find(name)) is None:
         return False
     url = server._address.resolved().url
-    if url and oauth.sign_out(streamable.token_key(url)) is False:
+    if url and oauth.sign_out(token_key(url)) is False:
         warn(f"The token for {server.name} is deleted here, but its server did not revoke it.")
     return True
 
@@ -75,7 +75,7 @@ def _challenge(address: Address) -> dict[str, str]:
     options: Json = {"proxy": proxy_for(address.url), "idle_timeout": 30}
     try:
         with http.request("POST", address.url, body, headers, **options) as response:
-            return streamable.parse_challenge(response.headers.get("www-authenticate", ""))
+            return parse_challenge(response.headers.get("www-authenticate", ""))
     except http.NetworkError as error:
         raise OAuthError(f"Signing in failed: {error}.") from None
 

@@ -5,13 +5,11 @@ Only a call or a listing connects, and in a session the gate and the cassette se
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import copy
 import functools
 import json
 import keyword
-import math
 import os
 import re
 import threading
@@ -20,26 +18,22 @@ import unicodedata
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 from ..._analysis.paths import resolve
 from ..._core.concurrency import Cancel
 from ..._core.errors import PeterError, RefusedError, UsageError, expect, is_number, unknown
-from ..._core.messages import Image
 from ..._core.risk import Effect, Risk, summed
 from ..._core.schema import Mismatch, require_checkable
 from ..._core.tools import RiskOf, Tool, ToolSource, checked_arguments
 from ..._permissions.policy import current_path_context
+from ..._system.jsonrpc import Json
 from ..._system.secrets import names_in
 from ..._tools import gated
-from ..._workspace.introspection import is_a, is_array
 from . import caller_cancel
-from .protocol import Address, part
-
-if TYPE_CHECKING:
-    from .client import McpConnection
+from .client import Address, McpConnection
+from .protocol import as_json, part, result_value
 
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 _ANY = "Any"
@@ -172,8 +166,6 @@ def _type(schema: Any, root: Any, depth: int = 0) -> str:
     return _TYPES.get(str(kind), _ANY)
 
 
-Json = dict[str, Any]
-_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # what models accept
 _PATH_ARGUMENT = re.compile(
     r"(?i)(paths?|files?|filename|dir|directory|folder|source|destination)$"
 )
@@ -219,58 +211,6 @@ def call_risk(server: str, tool: str, arguments: Json) -> Risk:
     return summed(effects)
 
 
-def as_json(tool: str, arguments: Json) -> Json:
-    """Convert arguments to plain JSON values, or raise UsageError."""
-    try:
-        plain: Json = json.loads(json.dumps(_plain(arguments), allow_nan=False))
-        for name, value in arguments.items():
-            # As null it would count as left out, and the tool would use its default.
-            if value is not None and plain.get(name, value) is None:
-                raise ValueError(f"{name} is {value}, which stands for a missing value")
-    except (TypeError, ValueError, RecursionError) as error:
-        raise UsageError(f"The arguments of {tool} must be JSON values: {error}.") from None
-    return plain
-
-
-def _plain(value: Any) -> Any:
-    """Convert arrays to lists, paths and times to text, and NaN, NaT and NA to None."""
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    # Not by `tolist`, which gives a time in nanoseconds as a bare integer.
-    if is_a(value, "numpy", "datetime64", "timedelta64"):
-        return _numpy_time(value)
-    if is_a(value, "numpy", "ndarray", "void") and value.dtype.kind in "mMV":
-        return _plain(list(value) if value.ndim or not is_array(value) else value[()])
-    is_nan = isinstance(value, float) and math.isnan(value)
-    if is_nan or type(value).__name__ in ("NaTType", "NAType"):
-        return None
-    for method in ("tolist", "isoformat", "__fspath__"):
-        if hasattr(type(value), method):
-            return _plain(getattr(value, method)())
-    return _duration(value, timedelta(seconds=1)) if isinstance(value, timedelta) else value
-
-
-def _numpy_time(value: Any) -> Any:
-    """Return a datetime64 or a timedelta64 in ISO 8601, or None for NaT."""
-    if value.item() is None:
-        return None
-    if value.dtype.kind == "m":
-        return _duration(value, type(value)(1, "s"))
-    if isinstance(value.item(), int):  # Python's own types cannot hold it
-        return re.sub(r"\.0+$|(?<=\.\d{6})0+$", "", str(value))
-    return value.item().isoformat()
-
-
-def _duration(value: Any, second: Any) -> str:
-    """Write a duration in ISO 8601, as a number of seconds."""
-    whole, rest = divmod(abs(value), second)
-    fraction = f"{rest / second:.9f}"[1:].rstrip(".0")
-    sign = "-" if value / second < 0 else ""
-    return f"{sign}PT{whole}{fraction}S"
-
-
 def prepared_arguments(tool: str, schema: Json, arguments: Json) -> Json:
     """Check and convert a call's arguments. Servers tend to ignore a misspelt name silently."""
     name, spelled = identifier(tool), keywords(schema)
@@ -284,49 +224,6 @@ def prepared_arguments(tool: str, schema: Json, arguments: Json) -> Json:
         raise UsageError(f"Nothing was sent. {problem}.") from None
     except (UsageError, re.error, TypeError, AttributeError, RecursionError):
         return arguments  # a schema beyond our checker is the server's to apply
-
-
-def result_value(result: Json) -> Any:
-    """Return a result's structured content, or else its text. Raise if it reports an error."""
-    content, structured = result.get("content"), result.get("structuredContent")
-    blocks = [part(block) for block in content] if isinstance(content, list) else []
-    text = "\n".join(map(_text, blocks))
-    if (context := gated.current()) and context.takes_images:
-        context.images += _images(blocks)
-    if result.get("isError"):
-        if not text and structured is not None:
-            text = json.dumps(structured, ensure_ascii=False)
-        raise RefusedError(text or "The tool failed, and did not say why.", "failed")
-    if structured is None:
-        return text
-    for said in map(_text, blocks):
-        if context and said not in context.remarks and not _repeats(said, structured):
-            context.remarks.append(said)
-    return structured
-
-
-def _repeats(text: str, structured: Any) -> bool:
-    """Tell whether a block of text only spells out the structured result, or a part of it."""
-    spellings = [json.dumps(text)]
-    with contextlib.suppress(ValueError, RecursionError):
-        spellings.append(json.dumps(json.loads(text), sort_keys=True))
-    whole = json.dumps(structured, sort_keys=True)
-    return any(spelling in whole for spelling in spellings)
-
-
-def _images(blocks: list[Json]) -> Iterator[Image]:
-    for block in blocks:
-        if block.get("type") == "image" and block.get("mimeType") in _PICTURES:
-            with contextlib.suppress(ValueError):
-                yield Image(base64.b64decode(str(block.get("data", ""))), block["mimeType"])
-
-
-def _text(block: Json) -> str:
-    inner = part(block, "resource") or block
-    if isinstance(inner.get("text"), str):
-        return str(inner["text"])
-    facts = (block.get("type"), inner.get("mimeType"), inner.get("uri"))
-    return f"[{' '.join(str(fact) for fact in facts if fact)}]"
 
 
 _NOTE_CHARACTERS, _MOST_SAID = 6000, 1500
@@ -492,8 +389,6 @@ class McpServer(ToolSource):
         return name in (tool_identifier(self.name, n) for n in self._direct)
 
     def _connection(self, *, reopen: bool = False) -> McpConnection:
-        from .client import McpConnection
-
         link = self._link
         with link.lock:
             old = link.connection

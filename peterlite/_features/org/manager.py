@@ -24,7 +24,8 @@ from ..._core.errors import (
 )
 from ..._system.files import decode, write_atomically
 from ..looper.records import SqliteStore, problem_of, storing
-from ..mcp.source import McpServer, address_of, as_json, tool_prefix
+from ..mcp.protocol import as_json
+from ..mcp.source import McpServer, address_of, tool_prefix
 from .hub import Actor, Hub
 
 Record = dict[str, Any]
