@@ -55,6 +55,8 @@ class Environment:
     Code runs in `options.workspace`, or else in `shared`, or else in a new dict.
     """
 
+    shows_images = True  # to a model that takes them
+
     def __init__(
         self, options: Options, shared: dict[str, Any] | Overlay | None, peter: Any, agent: str
     ) -> None:

@@ -188,9 +188,8 @@ class GatedCall:
         self.workspace, self.meter = gate.workspace, gate.meter
         self.schema_filter = gate.schema_filter
         self.outputs, self.peter = environment.outputs, environment.peter._plain
-        self.takes_images = not self.schema_filter and bool(
-            getattr(gate.options.model, "takes_images", False)
-        )
+        may_show = environment.shows_images and not self.schema_filter
+        self.takes_images = may_show and bool(getattr(gate.options.model, "takes_images", False))
         self.inputs, self.thread_errors = environment.inputs, gate.thread_errors
         self.images: list[Image] = []
         self.figures: list[Any] = []

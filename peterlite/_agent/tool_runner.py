@@ -91,7 +91,7 @@ class ToolRunner:
 
 
 class UndoableToolRunner(ToolRunner):
-    """Also records each call as a turn of `session`, which can undo it.
+    """Also keeps each call's checkpoint and code in `session`, which can undo it.
 
     That session is never stored, nor listed by `sessions()`.
     """
@@ -108,13 +108,8 @@ class UndoableToolRunner(ToolRunner):
             record = conversation.history.begin(
                 gate.labels[-1], mode=options.mode, context=options.context
             )
-            conversation.add(Message("user", record.prompt))
-            conversation.add(Message("assistant", tool_calls=(call,)))
             try:
-                outcome = super()._run_through(gate, call)
-                conversation.add(outcome.as_result(call))
+                return super()._run_through(gate, call)
             finally:
                 record.checkpoint, record.value = gate.checkpoint, gate.value
                 record.figures = gate.figures
-                conversation.close_calls("No result: the call stopped. Check what took effect.")
-        return outcome

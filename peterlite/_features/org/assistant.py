@@ -152,8 +152,7 @@ def _run(runner: ToolRunner, name: str, arguments: Any, cancel: Cancel | None = 
     environment.options = environment.options.updated({"model": current.get().model})
     outcome = runner.run(ToolCall(new_id(), name, arguments), cancel)
     if not outcome.is_error:
-        note = "\n[Images are not shown to you.]" if outcome.images else ""
-        return Outcome(outcome.text + note, {"value": outcome.text})
+        return Outcome(outcome.text, {"value": outcome.text})
     codes = {"refused": "refused", "Cancelled": "cancelled"}
     return failure(codes.get(outcome.evidence["error"], "failed"), outcome.text)
 
@@ -485,6 +484,7 @@ class Assistant(Looper):
             approve=ask or partial(self._ask, turn),
             extensions=rules,
         )
+        runner.environment.shows_images = False  # a looper keeps only text
         if turn.work.outputs is None:
             turn.work.outputs = Outputs()
             turn.work.outputs.skip_ids_in(message.text for message in turn.messages)
