@@ -27,6 +27,8 @@ _MOST_WORDS = 1000
 _TRIES = 3
 _UNFINISHED = {"length": "cut off", "other": "cut off", "refusal": "refused"}
 _UNFINISHED |= {"tool_calls": "a call of a tool"}
+# Reasoning, a call, a heading or a fence.
+_NO_NOTES = re.compile(r"(?ms)<(think|thinking|tool_call)>.*?(?:</\1>|\Z)|^(?:#+ |```)[^\n]{0,20}$")
 _INSTRUCTIONS = """\
 Below is a transcript of an analyst working for a user in a live Python session. Write the notes \
 that the analyst needs to carry on without it: results found, with their exact figures; decisions \
@@ -47,15 +49,20 @@ def make_room(
     conversation: Conversation, meter: Meter, overflowed: bool
 ) -> Generator[Event, None, bool]:
     """Compact during a run, and say whether it worked. A history that still fits can wait."""
+    window = getattr(conversation.options.model, "window", None)
     try:
         yield from compact(conversation, meter, overflowed=overflowed)
     except UnusableSummaryError as error:
-        window = getattr(conversation.options.model, "window", None)
         # Past the window, some servers drop the start of the request without a word.
         if overflowed or (window and conversation.size >= window):
             raise ProviderError(f"The request is too long for the model. {error}") from None
         yield Event("notice", str(error), is_error=True)
         return False
+    if window and conversation.size >= window:
+        raise ProviderError(
+            "The request is too long for the model even after a summary, which keeps your prompts "
+            "whole. Start a new session, and attach long texts instead of pasting them."
+        )
     return True
 
 
@@ -70,8 +77,8 @@ def compact(
     while place and record.messages[place - 1].role == "user":  # as does a steer or a follow-up
         place -= 1
     earlier = history.context[: len(history.context) - len(record.messages) + place]
-    room = min(conversation.size // (2 if overflowed else 1), conversation.threshold())
-    room = max(room * CHARACTERS_PER_TOKEN * 3 // 4, _SMALLEST)
+    threshold = conversation.threshold()
+    room = _characters(min(conversation.size // 2, threshold) if overflowed else threshold)
     replay_context = ReplayContext()
     prompts = [turn.prompt for turn in history.branch()]
     ask = {"prompt": prompts[-1], "purpose": "compact", "before": prompts[:-1], "place": place}
@@ -84,7 +91,7 @@ def compact(
         transcript = Message("user", _transcript(earlier, room, has_summary))
         request = Request(
             (transcript,),
-            system=_INSTRUCTIONS.format(words=min(conversation.threshold() // 10, _MOST_WORDS)),
+            system=_INSTRUCTIONS.format(words=min(threshold // 10, _MOST_WORDS)),
             thinking=None if getattr(model, "thinking", None) else "off",
             deadline=meter.deadline,
             cancel=meter.cancel,
@@ -100,7 +107,7 @@ def compact(
     assert isinstance(reply, Reply)
     meter.charge(request, reply)
     conversation.count(reply)
-    has_words = any(map(str.isalnum, re.sub(r"(?s)<think>.*?(</think>|\Z)", "", reply.text)))
+    has_words = any(map(str.isalnum, _NO_NOTES.sub("", reply.text)))
     if fault := _UNFINISHED.get(reply.stop, "" if has_words else "empty"):
         raise UnusableSummaryError(
             f"The conversation was not compacted, because the model's summary was {fault}. "
@@ -109,9 +116,10 @@ def compact(
     is_midway = place > 0 and record.status == "running"
     if is_midway and record.messages[place - 1].role == "assistant":  # it had answered
         is_midway = record.messages[-1].text not in record.steps  # and is not being followed up
+    room = min(room, _characters(conversation.size))
     summary = _summary(conversation, reply.text, room // 3, is_midway)
     staying = [summary, conversation.system or "", *(m.text for m in record.messages[place:])]
-    limit = conversation.size // 2 if overflowed else conversation.threshold()
+    limit = conversation.size // 2 if overflowed else threshold
     past = [message for turn in history.branch()[:-1] for message in turn.messages]
     tokens_left = limit - sum(map(estimate_tokens, staying))
     texts, lost = _attached_texts([*past, *record.messages[:place]], tokens_left)
@@ -123,6 +131,11 @@ def compact(
     yield Event("notice", f"Compacted {len(earlier)} messages into a summary.")
     if lost:
         warn(said)
+
+
+def _characters(tokens: int) -> int:
+    """Return how many characters are sure to fit in so many tokens."""
+    return max(tokens * CHARACTERS_PER_TOKEN * 3 // 4, _SMALLEST)
 
 
 def _attached_texts(messages: list[Message], room: int) -> tuple[list[str], list[str]]:

@@ -78,6 +78,7 @@ class Environment:
         self.replay_context = ReplayContext(self.inputs)
         self.outputs = Outputs()
         self.process_state = ProcessState()
+        self.thread_errors = ThreadErrors()
         self.schema_filter = SchemaFilter(settings.current()["disclose"])
         self.granted: list[Rule] = []  # "always" answers
         self.scratch: set[str] = set()  # paths outside the project that its own code made
@@ -144,7 +145,6 @@ class Gate:
         self.figures: list[Figure] = []
         self.caveat = ""  # on the result, from one of the calls
         self.acts: list[Attempt] = []  # code that it or a sub-agent ran, and calls that succeeded
-        self.thread_errors = ThreadErrors()
         self.state: dict[object, Any] = {}  # for extensions
 
         self.question: Question | None = None  # pending, until `answer` is set
@@ -184,6 +184,11 @@ class Gate:
         from .gated_call import GatedCall
 
         return GatedCall(self, call).handle()
+
+    def fit_result(self, outcome: Outcome) -> Outcome:
+        """Shorten a long result. Code can get the whole of it with `peter.out`."""
+        outcome.text = self.environment.outputs.shorten(outcome.text)
+        return outcome
 
     def ask_while_idle(self, get_answer: Callable[[], Allow | Deny | None]) -> Allow | Deny | None:
         """Get an answer while none of the call's code is running."""

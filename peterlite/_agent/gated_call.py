@@ -190,7 +190,7 @@ class GatedCall:
         self.outputs, self.peter = environment.outputs, environment.peter._plain
         may_show = environment.shows_images and not self.schema_filter
         self.takes_images = may_show and bool(getattr(gate.options.model, "takes_images", False))
-        self.inputs, self.thread_errors = environment.inputs, gate.thread_errors
+        self.inputs, self.thread_errors = environment.inputs, environment.thread_errors
         self.images: list[Image] = []
         self.figures: list[Any] = []
         self.remarks: list[str] = []
@@ -220,10 +220,10 @@ class GatedCall:
         if self.call.name == PYTHON.name and not outcome.text:
             outcome.text = "(no output)"
         self.inputs.held_secrets.notice_distinctive(outcome.text)
-        outcome.text = self.outputs.shorten(secrets.redact(outcome.text))
+        outcome.text = secrets.redact(outcome.text)
         outcome.images += tuple(self.images)
         self.gate.keep_figures(self.figures)
-        return outcome
+        return self.gate.fit_result(outcome)
 
     def admit(self, tool: Tool, arguments: dict[str, Any]) -> Any:
         """Check and run a helper or a user's tool that agent code calls, and return its result."""

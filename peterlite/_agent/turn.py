@@ -15,7 +15,7 @@ from .._analysis.names import tree_of
 from .._core import extensions
 from .._core.errors import BlockedError, BudgetError, PeterError, ProviderError
 from .._core.loop import run_turn
-from .._core.messages import UNFINISHED, Event, Message, Reply, ToolCall
+from .._core.messages import UNFINISHED, Event, Message, Reply, ToolCall, estimate_tokens
 from .._core.model import Budget, Request, unpriced
 from .._core.schema import Mismatch
 from .._core.tools import Outcome
@@ -23,6 +23,7 @@ from .._permissions.approval import Allow, Deny
 from .._replay.send import send
 from .._system import secrets
 from .._workspace.fingerprint_v1 import glance
+from .._workspace.output import SHOWN
 from .._workspace.undo.reach import words
 from . import prompt as wording
 from .conversation import Conversation
@@ -235,6 +236,19 @@ class Turn(Gate):
             self.store(result)
             raise outcome.raises
         return result
+
+    def fit_result(self, outcome: Outcome) -> Outcome:
+        """Shorten a long result. Without Python to read the rest, send it whole or not at all."""
+        if self.toolbox.has_python:
+            return super().fit_result(outcome)
+        size, room = estimate_tokens(outcome.text), self.conversation.threshold()
+        if size > room and len(outcome.text) > SHOWN:
+            outcome.text = self.caveat = (
+                f"A tool's result of about {size:,} tokens was not sent, since a request has room "
+                f"for {room:,}. The call has taken effect. Ask for less at a time."
+            )
+            outcome.is_error = True
+        return outcome
 
     def ask_while_idle(self, get_answer: Callable[[], Allow | Deny | None]) -> Allow | Deny | None:
         """Get an answer while none of the call's code is running."""

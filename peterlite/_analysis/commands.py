@@ -205,7 +205,7 @@ class Shell:
         if "wraps" not in entry.traits or entry.level or not given.operands:
             self.starts(entry)
         self.follow(name, entry.traits, given)
-        if folder not in _SYSTEM_FOLDERS:
+        if folder not in _SYSTEM_FOLDERS or name.endswith(".py"):  # as after `uv run`
             self.script_file(words[0])
         if name == "git":  # its -C holds for this command only
             self.folders, self.is_lost = outer
@@ -229,7 +229,9 @@ class Shell:
                 self.read_variable("*")
             if "-u" in options and name == "env":
                 self.set_variable(options["-u"])
-            self.is_lost |= given.has("--chdir", "--directory") or bool({"-C", "-D"} & {*options})
+            self.is_lost |= given.has("--chdir", "--directory", "--cwd") or bool(
+                {"-C", "-D"} & {*options}
+            )
             if inner:
                 # It may be a whole command, or the value of an option that is not listed.
                 if (options or " " in inner[0]) and not find(inner[0], "commands"):
@@ -521,6 +523,12 @@ class ShellReader(Shell):
         ):
             self.touch("delete", [COMPUTED])
 
+    def _compressor(self, given: Arguments) -> None:
+        """Note the delete of each file that is replaced by a packed or an unpacked one."""
+        self.mentions(given.words)
+        if not given.has("-k", "--keep", "-c", "--stdout", "-l", "--list", "-t", "--test"):
+            self.touch("delete", given.operands)
+
     def _task_runner(self, given: Arguments) -> None:
         """Note a delete of any file for a task such as `clean`, whose recipe is not read."""
         self.mentions(given.words)
@@ -633,8 +641,12 @@ class ShellReader(Shell):
     def _python(self, given: Arguments) -> None:
         words = given.words
         self.mentions(words)
-        if "-m" in words[:-1] and words[words.index("-m") + 1] in ("pip", "peterlite"):
+        module = words[words.index("-m") + 1] if "-m" in words[:-1] else ""
+        if module in ("pip", "peterlite"):
             self.program(words[words.index("-m") + 1 :])
+        elif module:
+            for ending in (".py", "/__main__.py"):
+                self.script_file(module.replace(".", "/") + ending, "python")
         sources = self.input
         if "-c" in words:
             position = words.index("-c") + 1

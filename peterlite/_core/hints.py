@@ -28,6 +28,7 @@ UNIONS = (typing.Union, types.UnionType)
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 _FORMATS = {datetime.datetime: "date-time", datetime.date: "date", datetime.time: "time"}
 _DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
+_NEARLY = 0.85  # as discont is to discount, and not created_at to updated_at
 _FLOAT_DIGITS = 15  # that a float is sure to keep
 # The attributes of annotated-types' and pydantic's markers, and their JSON Schema keywords.
 _CONSTRAINTS = {
@@ -425,7 +426,8 @@ def _refuse_misspelt(given: Any, made: Any, where: str) -> None:
         names = dict(zip(record_fields(type(made)) or (), type(made).model_fields, strict=False))
         unset = [key for key, name in names.items() if name not in made.model_fields_set]
         for key in given.keys() - names.keys() - made.model_fields_set:
-            if difflib.get_close_matches(str(key).lower(), unset):
+            is_near = difflib.get_close_matches(str(key).lower(), map(str.lower, unset), 1, _NEARLY)
+            if is_near and not _reads_other_keys(type(made)):
                 raise Mismatch(f"{where}: {unknown('field', key, unset)[:-1]}")
         pairs = [(given[key], getattr(made, name)) for key, name in names.items() if key in given]
     elif isinstance(given, dict) and isinstance(made, dict):
@@ -434,6 +436,14 @@ def _refuse_misspelt(given: Any, made: Any, where: str) -> None:
         pairs = zip(given, made, strict=False)
     for inner_given, inner_made in pairs:
         _refuse_misspelt(inner_given, inner_made, where)
+
+
+def _reads_other_keys(model: Any) -> bool:
+    """Tell whether a pydantic model says itself what becomes of keys that name no field."""
+    aliases = (field.validation_alias for field in model.model_fields.values())
+    has_own_code = model.__pydantic_decorators__.model_validators or model.model_computed_fields
+    has_choices = not all(isinstance(alias, str | None) for alias in aliases)
+    return bool("extra" in model.model_config or has_own_code or has_choices)
 
 
 def _fields(

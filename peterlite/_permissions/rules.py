@@ -139,7 +139,8 @@ def _names_command(pattern: str, command: str, strict: bool) -> bool:
     path, _, rest = command.partition(" ")
     program = os.path.basename(path)
     unversioned = re.sub(r"^(python|pip)[\d.]+$", r"\1", program)
-    commands = (command, f"{program} {rest}".strip(), f"{unversioned} {rest}".strip())
+    commands = [command, f"{program} {rest}".strip(), f"{unversioned} {rest}".strip()]
+    commands.append(re.sub(r"(?<= )\./(?=\S)|(?<=\w)/(?= |$)", "", commands[1]))  # ./raw/ is raw
     for one in _commands_meant(pattern):
         # A command's words have lost their quotes.
         plain = re.sub(r"[\"']", "", one).strip().removesuffix(":*").removesuffix(" *")
@@ -150,7 +151,7 @@ def _names_command(pattern: str, command: str, strict: bool) -> bool:
         for wanted in (one, plain, f"{plain} *", from_regex, by_name, f"{by_name} *"):
             if any(_fits(spelled, wanted, strict) for spelled in commands):
                 return True
-        if _has_options(plain, commands[1]):
+        if any(_has_options(plain, spelled) for spelled in commands[1::2]):
             return True
     return False
 
@@ -499,7 +500,11 @@ def _check_command(rule: Rule, command: str) -> None:
     program = command.split()[0].removesuffix("*").lower()
     if re.fullmatch(r"[!-].+|[a-z]{2,}:[a-z]\w*", program) and not program.startswith("sh:"):
         raise _mistake(rule, "Start with a program's name and a space, as in python(sh:git push).")
-    _check_subcommand(rule, program, "".join(command.lower().split()[1:2]))
+    if command.endswith(" .*") and not command.startswith("^"):
+        right = command.removesuffix(".*")
+        advice = f"A command is a glob. Write {right}* for any, or {right}.?* for hidden files."
+        raise _mistake(rule, advice)
+    _check_subcommand(rule, program, "".join(command.lower().split()[1:2]).removesuffix("*"))
     known = {name.partition(".")[0] for name in table("commands")}
     if re.fullmatch("[a-z]{3,}", program) and program not in known and not shutil.which(program):
         whole = [
@@ -583,6 +588,22 @@ def _check_missing(rule: Rule, pattern: str, project: str) -> None:
     elif folder == project and part == os.path.basename(project) and "/" in fixed:
         advice = f"A path starts inside the project, so leave out {part}/."
         raise _wrong_name(rule, part, advice)
+    elif below := f"/{fixed}/".partition(f"/{part}/")[2].rstrip("/"):
+        _check_misplaced(rule, fixed, project, folder, part, below)
+
+
+def _check_misplaced(
+    rule: Rule, fixed: str, project: str, folder: str, part: str, below: str
+) -> None:
+    """Point out a missing path whose end exists below a like folder, or nearer to the root."""
+    holders = [one for one in listing(folder) if os.path.lexists(os.path.join(folder, one, below))]
+    if near := nearest(part, holders, cutoff=0.7):
+        if _without_digits(near) != _without_digits(part):
+            raise _wrong_name(rule, part, f"There is no {part} in {folder}. Did you mean {near}?")
+    elif "/" in below or fixed.startswith("../"):
+        rest = re.sub(r"^(\.\./)+", "", fixed) if fixed.startswith("../") else below
+        if os.path.lexists(os.path.join(project, rest)):
+            _doubt(rule, f"A path starts at the project's root, {project}. Did you mean {rest}?")
 
 
 def _check_inner_folder(rule: Rule, pattern: str, project: str) -> None:
@@ -627,6 +648,9 @@ def _check_function(rule: Rule, name: str, variables: Collection[str]) -> None:
         return
     if last == "*" and _TABLE_CLASS.fullmatch(owner):
         raise _mistake(rule, "Name the methods, as in fn:to_*,drop, or use python(var:NAME).")
+    is_known = owner in sys.modules or owner in variables or owner in sys.stdlib_module_names
+    if not is_known and (package := nearest(owner, sys.stdlib_module_names, cutoff=0.9)):
+        _doubt(rule, f"Did you mean {package}.{last}?")
     if "*" in last:
         return
     if owner in sys.modules and last in listed - known and name not in table("functions"):

@@ -38,6 +38,8 @@ _EXPECTED = {
 _MISPLACED = {
     f"{places.FOLDER}/AGENTS.md": "AGENTS.md",
     f"{places.FOLDER}/agents.md": "AGENTS.md",
+    f"{places.FOLDER}/Agents.md": "AGENTS.md",
+    ".mcp-servers.json": ".mcp.json",
     f"{places.FOLDER}/CLAUDE.md": "CLAUDE.md",
     f"{places.FOLDER}/instructions.md": "AGENTS.md",
     ".agents/AGENTS.md": "AGENTS.md",

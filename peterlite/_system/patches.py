@@ -26,18 +26,28 @@ class ThreadErrors:
     """Collects the errors that end the threads and pool jobs of watched code."""
 
     def __init__(self) -> None:
-        self.of_threads: list[tuple[CodeType, BaseException]] = []  # with the code that started it
-        self.of_jobs: list[tuple[CodeType, BaseException]] = []
-        self.has_read_a_job = False  # code that reads one job's error is taken to expect them
+        self._found: list[tuple[CodeType, BaseException, _JobPool]] = []
+
+    def add(self, starter: CodeType, error: BaseException, pool: _JobPool) -> None:
+        """Note an error, with the code that started its thread or job."""
+        self._found.append((starter, error, pool))
 
     def take(self) -> list[tuple[CodeType, BaseException]]:
-        """Return the errors that no code has seen, and forget them all."""
-        found = self.of_threads + ([] if self.has_read_a_job else self.of_jobs)
-        self.of_threads, self.of_jobs, self.has_read_a_job = [], [], False
-        return found
+        """Return the errors that no code looks for, and forget them all."""
+        found, self._found = self._found, []
+        return [(starter, error) for starter, error, pool in found if not pool.is_attended]
 
 
-_RELAYS = (__name__, "concurrent.futures.")  # modules that start one on their caller's behalf
+class _JobPool:
+    """What is known of a pool. Code that asks after one of its jobs is left to deal with all."""
+
+    is_attended = False
+
+
+_RELAYS = (__name__, "concurrent.futures.")  # modules that start a job on their caller's behalf
+_pools: weakref.WeakKeyDictionary[object, _JobPool] = (
+    weakref.WeakKeyDictionary()
+)  # by pool, and job
 thread_errors: contextvars.ContextVar[ThreadErrors] = contextvars.ContextVar("thread_errors")
 
 
@@ -52,7 +62,7 @@ def start_thread(start: Any, thread: Any) -> None:
             try:
                 context.run(run)
             except Exception as error:
-                errors.of_threads.append((starter, error))
+                errors.add(starter, error, _JobPool())
                 raise
 
     thread.run = run_in_context
@@ -71,25 +81,25 @@ def submit_job(submit: Any, pool: Any, function: Any, /, *args: Any, **kwargs: A
         return follow_job(submit, pool, job)
 
 
-def follow_job(submit: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Submit a pool job, and note if it fails and whether its error is read."""
+def follow_job(submit: Any, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Submit a pool job, and note if it fails."""
     errors, starter = thread_errors.get(ThreadErrors()), _starter()
-    future = submit(*args, **kwargs)
-    read = {"exception": future.exception, "result": future.result}
+    future, known = submit(pool, *args, **kwargs), _pools.setdefault(pool, _JobPool())
 
-    def reading(name: str, timeout: float | None = None) -> Any:
-        errors.has_read_a_job |= read["exception"](timeout) is not None
-        return read[name]()
+    def note_error(done: Any) -> None:
+        with unobserved():
+            if not done.cancelled() and (error := done.exception()):
+                errors.add(starter, error, known)
 
-    def when_done(_: object) -> None:
-        if not future.cancelled() and (error := read["exception"]()):
-            errors.of_jobs.append((starter, error))
-        else:
-            del future.exception, future.result  # they would keep a large result in memory
-
-    vars(future).update({name: functools.partial(reading, name) for name in read})
-    future.add_done_callback(when_done)
+    future.add_done_callback(note_error)
+    _pools[future] = known
     return future
+
+
+def ask_after_job(method: Any, future: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a method by which code attends to a job."""
+    _pools.get(future, _JobPool()).is_attended = True
+    return method(future, *args, **kwargs)
 
 
 def _starter() -> CodeType:
@@ -538,6 +548,9 @@ _SQL_METHODS = "execute executemany sql query from_query"
 _OTHERS: dict[str, list[tuple[Any, str]]] = {
     "threading": [(start_thread, "Thread.start")],
     "concurrent.futures.thread": [(submit_job, "ThreadPoolExecutor.submit")],
+    "concurrent.futures": [
+        (ask_after_job, "Future.result Future.exception Future.add_done_callback")
+    ],
     "concurrent.futures.process": [(follow_job, "ProcessPoolExecutor.submit")],
     "subprocess": [(start_process, "Popen.__init__")],
     "multiprocessing.process": [(start_worker, "BaseProcess.start")],

@@ -35,6 +35,7 @@ def find(text: str, lines: str, lower: str) -> list[SecretSpan]:
         *_in_settings(lower),
         *_in_sections(lower),
         *_in_rows(lower),
+        *_in_dumps(text, lower),
         *_in_defaults(lines),
     ]
 
@@ -46,7 +47,7 @@ _HEADING = re.compile(r"""[\s│|\ufeff]*["']?([\w .:#()/%-]{0,60}?)["']?[\s│|
 # What a ticket or a log says of a password, which it seldom gives.
 _TROUBLE = re.compile(r"(?i)\b(?:forgot(?:ten)?|reset|invalid|wrong|expired|lost|change) password")
 _PLAIN_TEXT = re.compile(r"[A-Za-z][a-z]*|[A-Z]{1,6}|.* .*")
-_STRING_START = re.compile(r"""(?:[\[(]|[,:=] )b?\\{0,3}["'](?=[^"']{1,500}\Z)""")
+_STRING_START = re.compile(r"""(?:[\[(]|[,:=] )b?(\\{0,3}["'])(?=[^"']{1,500}\Z)""")
 _COLUMN_TYPE = re.compile(r"str|varchar|i64|int32|int64")
 _ONLY_CELL = re.compile(r"(\S+)(?: {2,}\d+)?\r*(?:\n|\Z)")  # or a value and its count
 _SERIES_END = re.compile(r"\nName: ([\w -]{1,60}), (?:Length: \d+, )?dtype: ")
@@ -69,7 +70,12 @@ def _in_tables(text: str, lower: str) -> Iterator[SecretSpan]:
     while stem := _STEM.search(lower, position):
         start, end = text.rfind("\n", 0, stem.start()) + 1, _line_end(text, stem.end())
         if text.endswith("\r", start, end) and (opened := _STRING_START.search(text, start, end)):
-            start = opened.end()  # of a table inside a string
+            closing = re.compile(rf"(?<!\\){re.escape(opened[1])}|\Z").search(text, opened.end())
+            assert closing
+            start, position = opened.end(), max(closing.start(), stem.end())
+            for one in _in_tables(text[start:position], lower[start:position]):  # in the string
+                yield one._replace(start=start + one.start, end=start + one.end)
+            continue
         header = text[start:end].rstrip("\r")
         position = end
         delimiter = next((one for one in _DELIMITERS if one in header), None)
@@ -253,7 +259,7 @@ _IN_SETTINGS = re.compile(
 )
 # A block of YAML, a section of TOML or a dict that holds several secrets, and each value in it.
 _SECTION = re.compile(
-    r"(?:passwords|api_?keys|secrets|tokens|credentials)"
+    r"(?:passwords?|api_?keys?|secrets|tokens|credentials)"
     r"(?::\r*((?:\n[ \t]+[^\n]{0,300}){1,200})|\]\r*((?:\n(?!\[)[^\n]{0,300}){1,200})"
     r"""|["']? ?[:=] ?\{([^{}]{1,20000})\})"""
 )
@@ -264,6 +270,7 @@ _NAMES_THEN_VALUES = re.compile(
     r"""(?m)\(([\w\s,"`]{1,500})\)\s{0,80}values(?=\s{0,80}\()"""
     r"""|^ {0,40}(\w{1,60}(?:, ?\w{1,60}){1,9}) ?= ?(?=["'])"""
 )
+_COPY = re.compile(r"""\(([\w ,"]{1,2000})\) from stdin;\r*\n""")
 _LITERAL = r"""(?:'(?:[^'\n]|''){0,500}'|"[^"\n]{0,500}"|[^\s,()'"]{1,100}(?:\(\))?)"""
 _CELL = re.compile(_LITERAL)
 _CELLS = rf"({_LITERAL}(?:,\s{{0,80}}{_LITERAL})*)"
@@ -271,7 +278,7 @@ _ROW = re.compile(rf"(?:,?\s{{0,80}}\(\s{{0,80}})?{_CELLS}\s{{0,80}}\)?")
 # A call whose second argument is the value of its first, as in getenv("PASSWORD", "default").
 _TAKES_NAME_AND_VALUE = re.compile(
     r"""(?:(?<!\w)|env|environ\.\w+|define|Property|\.(?:option|config|set))\(["']$"""
-    r"""|define\( ["']$"""
+    r"""|(?:env|environ\.\w+|define)\(\s+["']$"""
 )
 
 # What code uses when a setting is absent, and the names before it on its line.
@@ -285,11 +292,12 @@ _EXPANSION = re.compile(
 # The rest of a name from its stem on, and what joins it to a value. This runs on lower-case text.
 _NAME_END = re.compile(
     rf"(?:{STEM})(?P<rest>[\w-]{{0,30}})(?P<quote>\\{{0,3}}[\"'])?(?P<joint>"
-    r"\s{1,40}value: | value=|, \"value\": |, 'value': "  # a list of names and values
+    r"\s{1,40}value: | value="  # a list of names and values, perhaps with a type between
+    r"""|,\s{1,40}(?:"type": "\w{1,20}",\s{1,40})?["'](?:parameter)?value["']: """
     r"| \[\w+\]\n"  # a polars Series
     r"|: ?[\w\[\]| .]{1,30} = "  # an annotated assignment
     r"|\]?[ \t]{0,40}(?:=>|:=|=(?!=)|:(?!:)|<-)[ \t]{0,40}"
-    r"|>|, ?(?=[\"'])|[ \t]{1,80}|,)"
+    r"|>|,(?: ?|\r*\n {1,40})(?=[\"'])|[ \t]{1,80}|,)"
 )
 _NAME_BACKWARD = re.compile(r"[\w-]*(?: (?i:ipa|ssecca|terces|etavirp)\b)?")
 _OPENING = re.compile(r"(?:Secret(?:Str|Bytes)\()?[bruN]?(\"{3}|'{3}|\\{0,3}[\"'])")
@@ -300,6 +308,7 @@ _AFTER_STRING = r"""(?=[,:;)\]}\t\r\n]| ["']|\Z)"""
 _IN_LINE = re.compile(r"""\{[^{}\n]{0,200}\}+|(?:(?![,&](?:\s|$|[\w.-]{1,40}=))[^\s;"'`])*""")
 _IN_ELEMENT = re.compile(r"[^<\n]*(?=</)")
 _IN_JSON = re.compile(r"[^\s,}\]{\[]*")
+_CALL_END = re.compile(r",?\s{0,80}\)")
 _BLOCK = re.compile(r"[|>][+-]?[ \t\r]*\n([ \t]+)(\S.*(?:\n\1.*)*)")
 _BELOW = re.compile(r"""\r*\n {1,40}"?((?:- )?[^\s:"{\[]+(?:\r*\n +- [^\s:]+)*)"?,?(?=\r*\n|\Z)""")
 _LIST_ITEM = re.compile(r"""(?:[{,]\s{0,80}"?\d+"?:|[\[(,\s])\s{0,80}(?=["'])""")
@@ -372,6 +381,14 @@ def _in_rows(lower: str) -> Iterator[SecretSpan]:
             position = row.end()
             if not lower.startswith(",", position):
                 break
+
+
+def _in_dumps(text: str, lower: str) -> Iterator[SecretSpan]:
+    """Yield the secret cells of the tab-separated rows that follow PostgreSQL's COPY."""
+    for copy in _COPY.finditer(lower):
+        header = "\t".join(re.findall(r"\w+", copy[1]))
+        cells = _delimited(text, header, copy.end(), "\t")
+        yield from (c for c in cells if is_secret(c.name, text[c.start : c.end], in_column=True))
 
 
 def _in_defaults(text: str) -> Iterator[SecretSpan]:
@@ -493,7 +510,7 @@ def _takes_value(label: _Label) -> bool:
         return before.endswith("<")
     if joint == ":" and before.endswith("${"):  # `_in_defaults` finds what follows
         return False
-    if joint == ", " or (joint == "," and quote):
+    if joint[0] == "," and not joint.strip(", \r\n") and (quote or joint != ","):
         return bool(quote and _TAKES_NAME_AND_VALUE.search(before))
     if joint.isspace() or joint == ",":
         is_row = before[-1:] in ("", "\n") and joint != " " and always_holds_secret(name)
@@ -509,7 +526,7 @@ def _string(text: str, opening: re.Match[str], label: _Label) -> list[tuple[int,
         return []
     end = _string_end(text, start, quote)
     if label.quote and label.joint.strip() == ",":  # a name and its value, or two columns' names
-        is_pair = text.startswith((")", " )"), end + 1)
+        is_pair = _CALL_END.match(text, end + 1)
         if not is_pair or text[start:end].replace("_", "").isalpha():
             return []
     return [(start, end)]

@@ -41,6 +41,7 @@ _NEVER = re.compile(
     r"|continuation|eos|bos|pad|unk|sep|cls|mask|stop|start|end|first|last|sort|primary|foreign"
     r"|partition|cache)_"
     r"(?:pass[a-z]*|secrets?|token|key)$"
+    r"|(?:^|_)(?:(?:work|prior|pre)_auth(?:orization)?|(?:boarding|season|day|bus)_pass)$"
 )
 _ROW_KEY = re.compile(
     r"(?:^|_)(?:row|record|hash|surrogate|unique|natural|business|join|group|dedup|idempotency"
@@ -61,6 +62,7 @@ _NO_VALUE = re.compile(
 _WORD_OR_NUMBER = re.compile(
     r"\W*[^\W\d_]{1,15}(?:'[a-z]+)?\W*|[\d.,:%/+-]{1,11}|[\d.]+\.\d+|0x\w+|.*\s.*"
     r"|(?:[A-Za-z]{1,2}\.){2,4}|\d{1,3}-[a-z]{1,9}|[A-Z]{1,4}(?:-\d{1,8}){1,3}"  # M.D., 3-day, A-1
+    r"|[A-Z]{2,6}[-/][A-Z]{2,6}"  # a pair of tickers
     r"|[\^~<>=]{1,2}\d[\d.x]{0,10}"  # a range of versions
     r"|-?\d{1,4}\.\d+(?:e[-+]?\d+|[a-zµ%]{1,3})|\de-\d+"  # 2.5e-06, 12.3ms
     r"|(?i:oauth[12]|saml2|ntlmv2)"  # ways to sign in
@@ -193,8 +195,10 @@ _FORMATS = (
     ("token", r"hf_|npm_|pypi-|dop_v1_|shpat_|dapi|hvs\.|AGE-SECRET-KEY-", 30),
     ("SendGrid key", r"SG\.[\w-]{22}\.", 30),
     ("Airtable token", r"pat[A-Za-z\d]{14}\.", 64),
+    ("Mapbox token", r"sk\.(?=eyJ)", 30),
     ("JWT", r"eyJ[\w-]{10,400}\.(?=eyJ)", 10),
     ("webhook", r"hooks\.slack\.com/services/|discord\.com/api/webhooks/", 20),
+    ("webhook", r"/IncomingWebhook/", 32),
 )
 _KEY_START = re.compile("|".join(start for _, start, _ in _FORMATS), re.ASCII)
 _KEY_REST = re.compile(r"[\w-]*", re.ASCII)
@@ -239,10 +243,10 @@ _OTHER_LOGINS = {
         r"""(?:[Oo]racle(?:db)?\.connect\(["']|sqlplus )\w{1,100}/([^\s@"']{1,200})@"""
     ),
     # These drivers take the password by position, after the user or after the host and user.
-    (".connect(", "ftp"): (
+    (".connect(", "ftp", "getconnection("): (
         r"(?:[Oo]racle(?:db)?\.connect\("
-        r"|(?:(?:m[sy]sql|MySQLdb)\.connect|FTP(?:_TLS|Host)?)\([^,()\n]{1,100},)"
-        + _SECOND_ARGUMENT
+        r"|(?:(?:m[sy]sql|MySQLdb)\.connect|FTP(?:_TLS|Host)?|DriverManager\.getConnection)"
+        r"\([^,()\n]{1,200},)" + _SECOND_ARGUMENT
     ),
     ("azure.",): (
         r"""azure\.account\.key[\w.-]{0,200}["'\s,=:]{1,20}([A-Za-z\d+/]{40,200}={0,2})"""
@@ -266,6 +270,9 @@ _OTHER_LOGINS = {
     ),
     ("id=",): r"[?&](?:appid|APPID|app_id)=([\da-f]{32})\b",  # the key of several weather services
     (":aa",): r":(?<=\d{8}:)(AA[\w-]{33})(?![\w-])",  # a Telegram bot's token
+    ("cookie",): (
+        r"""(?i)cookie[^\n]{0,500}?sess(?:ion)?_?(?:id)?(?:=|["']: ?["'])([\w%.-]{16,500})"""
+    ),
     ("jdbc:",): r"jdbc:oracle:\w{1,10}:\w{1,100}/([^\s@]{1,200})@",
 }
 
@@ -285,7 +292,7 @@ def _keys(text: str) -> Iterator[SecretSpan]:
             continue
         prefix = text[start.start() : position + 3]
         name, _, least = next(one for one in _FORMATS if re.match(one[1], prefix))
-        pattern = _KEY_REST_IN_PARTS if name in ("JWT", "webhook") else _KEY_REST
+        pattern = _KEY_REST_IN_PARTS if name in ("JWT", "Mapbox token", "webhook") else _KEY_REST
         rest = matched(pattern, text, position)
         position += len(rest)
         is_cut = len(rest) >= 4 and text.startswith(("...", "…"), position)

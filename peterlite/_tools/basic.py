@@ -96,12 +96,12 @@ class EarlierLines:
 
 
 def write(path: str, content: str, encoding: str | None = None) -> Outcome:
-    """Create or overwrite a text file."""
+    """Create or overwrite a text file. It need not have had the `encoding` that is given."""
     try:
         with audit.unobserved():  # only its form is looked at, so it is no input of a recording
-            file = _TextFile(path, encoding, must_exist=False)
+            file = _TextFile(path, encoding, is_rewritten=True)
     except files.NotTextError as error:
-        advice = "Nothing was written. Use edit or peter.write, with its `encoding`."
+        advice = "Nothing was written. Use edit, or peter.write with the `encoding` to save it in."
         raise UsageError(f"{error} {advice}") from None
     text = _with_endings_by_line(file.text, content)
     start = int(file.text.startswith(_BOM))  # with an encoding given, the mark is in the text
@@ -112,7 +112,7 @@ def write(path: str, content: str, encoding: str | None = None) -> Outcome:
 def edit(path: str, old: str, new: str, encoding: str | None = None) -> Outcome:
     """Replace the one occurrence of `old`, and no other byte of the file."""
     with _asking_for_encoding():
-        file = _TextFile(path, encoding, must_exist=True)
+        file = _TextFile(path, encoding)
     # `read` shows every line ending as \n.
     pattern = re.compile(f"(?:{_ENDING})".join(map(re.escape, re.split(_ENDING, old))))
     found = pattern.search(file.text)
@@ -163,11 +163,20 @@ def image_in(path: str) -> Image | None:
 class _TextFile:
     """A file's text with its own line endings, of which one stretch can be replaced."""
 
-    def __init__(self, path: str, encoding: str | None, *, must_exist: bool) -> None:
+    def __init__(self, path: str, encoding: str | None, *, is_rewritten: bool = False) -> None:
         self._name, self._target, self._encoding = path, _path(path), encoding or "utf-8"
-        self._data = _read_bytes(self._target) if must_exist or self._target.exists() else b""
-        with files.decoding(io.BytesIO(self._data), path, encoding, newline="") as file:
-            self.text = file.read()
+        is_new = is_rewritten and not self._target.exists()
+        self._data = b"" if is_new else _read_bytes(self._target)
+        may_convert = is_rewritten and encoding is not None
+        try:
+            with files.decoding(io.BytesIO(self._data), path, encoding, newline="") as file:
+                self.text = file.read()
+        except files.NotTextError:
+            if not may_convert:
+                raise
+            self._data, self.text = b"", ""
+        if may_convert and not self._data.endswith(self.text.encode(self._encoding)):
+            self._data = b""  # it decodes, but is saved otherwise, as UTF-8 is for utf-8-sig
         self.has_bom = self._data.startswith((codecs.BOM_UTF8, codecs.BOM_LE, codecs.BOM_BE))
 
     def replace(self, start: int, end: int, new: str) -> None:

@@ -36,7 +36,7 @@ class ToolContext(Protocol):
     remarks: list[str]  # what a tool said beside its value; the model reads it after the result
     images: list[Image]  # what is added here goes to the model with the result
     figures: list[Any]  # what is added here joins `s.figures`: figures, or Images in PNG
-    thread_errors: ThreadErrors  # of the turn, since a later step may join a thread
+    thread_errors: ThreadErrors  # of the session, since a later step may join a thread
     peter: object
     guard: Guard | None  # while agent code runs
 

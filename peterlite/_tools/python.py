@@ -29,6 +29,9 @@ _LATE_SECONDS = 0.5
 _SHOWN_NAMES = 20
 # NumPy, Cython and SQLite have no error class for this, so only their words tell.
 _READ_ONLY = re.compile("read-?only|write?able", re.IGNORECASE)
+_WITHHELD_NOTES = (
+    "[A note is withheld. If the code searched, files were left out: see ignored= and limit=.]"
+)
 _KEPT_OUTPUT = 2000  # characters, in a CodeStep
 _PARAMETERS = {
     "type": "object",
@@ -208,7 +211,8 @@ def _withhold(
     if done.printed:
         done.printed = "[Printed output is withheld.]"
     done.warnings = [f"{text.partition(':')[0]} (withheld)" for text in done.warnings]
-    done.notes = [
+    done.notes = [_WITHHELD_NOTES] if done.notes else []
+    done.notes += [
         f"{schema_filter.label(name)}: {schema_filter.outline(workspace.get(name))}"
         for name in made[:_SHOWN_NAMES]
     ]

@@ -46,7 +46,7 @@ _NOT_DATA = (".git", ".venv", "node_modules", "site-packages")
 _TITLE_LINES = 10  # at the top of a delimited file, among which its header is looked for
 _START = 4  # characters, by which the cells of a long column are sifted
 _LOGIN = re.compile(r"[\w+:]{1,40}://[^\s/:@]*:([^\s/]{1,200})@")
-_TAKES_APART = re.compile(r"""\.values\(\)|(?:split|partition)\(["'][:@]""")  # a dict, or a login
+_SPLITS_LOGIN = re.compile(r"""(?:split|partition)\(["'][:@]""")
 _LABEL = re.compile(r"[A-Za-z]{0,15}|[A-Za-z]*_[A-Za-z_]*|\[\w+\]")  # such as a column's name
 _ERROR = re.compile(r"(?:Caused by )?[\w.]*(?:Error|Exception)\b")
 _LEAVES = (str, bytes, int, float, type(None), date, timedelta)
@@ -253,11 +253,15 @@ def _notice_columns(columns: list[_SecretColumn], text: str, code: str = "") -> 
 def _lines_about(name: str, text: str, code: str) -> str:
     """Return the lines in which a plain word is likely to be the secret of this name."""
     is_printed = re.search(rf"""\bprint\b.*(?:[\[(]["']|[.,({{ ]){re.escape(name)}\b""", code)
-    if is_printed or _TAKES_APART.search(code):
+    if is_printed or ".values()" in code:
         return text
     is_used = re.search(rf"\b{re.escape(name)}\b", code)  # so an error may quote it
-    lines = text.splitlines()
-    return "\n".join(line for line in lines if name in line or (is_used and _ERROR.match(line)))
+    cues = (name, "//") if _SPLITS_LOGIN.search(code) else (name,)
+    return "\n".join(
+        line
+        for line in text.splitlines()
+        if any(cue in line for cue in cues) or (is_used and _ERROR.match(line))
+    )
 
 
 def _secrets_in(variables: Mapping[str, Any]) -> Iterator[_SecretColumn]:
@@ -373,6 +377,8 @@ def _columns_in_cells(obj: Any) -> list[_SecretColumn]:
             lambda: zip(*(column.to_pylist() for column in obj[:_SEARCHED].columns), strict=True),
             lambda at: obj.column(at).to_pylist(),
         )
+    if is_array(obj) and obj.dtype.names:
+        return _secret_columns(obj.dtype.names, lambda: (row.tolist() for row in obj.flat))
     if tables.is_frame(obj):
         return _secret_columns(
             list(obj.columns),

@@ -9,6 +9,7 @@ from peterlite import (
     Image,
     PeterError,
     PeterWarning,
+    ProviderError,
     Reply,
     Session,
     configure,
@@ -142,3 +143,31 @@ def test_an_image_that_is_left_out_is_named_once():
         s.compact()
     assert s.ask("More.") and "attached as an image" in sent(model)
     s.compact()
+
+
+@pytest.mark.parametrize(
+    "summary", ["## Notes", "```markdown\n```", "<thinking>Hm.</thinking>", "<tool_call>{a}"]
+)
+def test_a_summary_with_no_notes_in_it_replaces_nothing(summary):
+    s = peter("Go.", model=summarising(summary))
+    with pytest.raises(ProviderError, match="empty"):
+        s.compact()
+
+
+def test_a_second_summary_is_made_from_all_of_the_first():
+    notes = " ".join(f"fact{n}" for n in range(500))
+    model = summarising(notes, answer="Done.")
+    s = peter("Go.", model=model)
+    s.compact()
+    s.ask("More.").compact()
+    assert notes in sent(model)
+
+
+def test_prompts_that_alone_exceed_the_window_are_not_sent():
+    model = summarising("Notes.", answer="Done.")
+    model.window = 8000
+    s = peter("Read.", model=model)
+    with pytest.raises(ProviderError, match="even after a summary"):
+        for n in range(12):
+            s.ask(f"Chapter {n}. " + "word " * 1500)
+    assert len(sent(model)) < 4 * model.window

@@ -164,14 +164,15 @@ thread.start()"""
     [
         ("pool.map(share, [1, 0, 2])", True),
         ("wait([pool.submit(share, n) for n in (1, 0, 2)])", True),
-        ("pool.submit(share, 1).result(); pool.submit(share, 0)", True),
+        ("ThreadPoolExecutor().submit(share, 0).exception(); pool.submit(share, 0)", True),
+        ("pool.submit(share, 1).result(); pool.submit(share, 0)", False),
         ("pool.submit(share, 1).result()", False),
         ("[pool.submit(share, n).exception() for n in (1, 0, 2)]", False),
         ("pool.submit(share, 0).add_done_callback(lambda job: job.exception())", False),
         ("try: list(pool.map(share, [0, 0]))\n    except ZeroDivisionError: pass", False),
     ],
 )
-def test_a_pool_job_fails_its_step_unless_the_code_reads_its_error(jobs, fails):
+def test_a_pool_job_fails_its_step_unless_the_code_asks_after_its_pools_jobs(jobs, fails):
     code = f"""
 from concurrent.futures import ThreadPoolExecutor, wait
 shares = []
@@ -180,6 +181,20 @@ with ThreadPoolExecutor(2) as pool:
     {jobs}"""
     s = peter("Go.", model=FakeModel([py(code), "Done."]), mode="auto")
     assert ("ZeroDivisionError" in results(s)[0] and s.messages[2].is_error) == fails
+
+
+def ticket(words: int) -> str:
+    """Get the ticket."""
+    return "word " * words + "REFUND" + " word" * words
+
+
+def test_a_tools_result_for_a_model_without_python_is_sent_whole_or_not_at_all():
+    s = peter("Go.", tools=["none", ticket], model=FakeModel([call("ticket", words=4000), "Ok."]))
+    assert results(s) == [ticket(4000)]
+    model = FakeModel([call("ticket", words=10**6), "Ok."])
+    with pytest.warns(PeterWarning, match="was not sent"):
+        s = peter("Go.", tools=["none", ticket], model=model)
+    assert "word" not in results(s)[0]
 
 
 def test_the_system_prompt_and_tools_are_small():

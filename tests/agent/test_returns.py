@@ -194,3 +194,20 @@ def test_a_misspelt_optional_field_of_a_pydantic_model_is_not_dropped(wanted, ar
     s = peter("Go.", model=FakeModel([wrong, "Done.", right, "Done."]), returns=wanted)
     assert "discount=2" in repr(s.value)
     assert "Did you mean 'discount'?" in s.messages[4].text
+
+
+class Address(pydantic.BaseModel):
+    address1: str = pydantic.Field(
+        "", validation_alias=pydantic.AliasChoices("address1", "address_1")
+    )
+    address2: str = ""
+
+
+class Dated(pydantic.BaseModel):
+    updated_at: str = ""
+
+
+@pytest.mark.parametrize(("wanted", "key"), [(Address, "address_1"), (Dated, "created_at")])
+def test_an_alias_or_an_unrelated_key_is_no_misspelling(wanted, key):
+    model = FakeModel([py(f"peter.result({{{key!r}: 'x'}})"), "Done."])
+    assert peter("Go.", model=model, returns=wanted).value == wanted(**{key: "x"})

@@ -13,10 +13,10 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from support import unreachable
+from support import py, unreachable
 from support.teams import scripted
 
-from peterlite import Agent, PeterError, PeterWarning, cassette, peter
+from peterlite import Agent, FakeModel, PeterError, PeterWarning, cassette, peter
 
 DRAW = """
 import random
@@ -492,3 +492,52 @@ def test_a_result_follows_later_changes_in_place(backend):
     half_filled = scripted(handed, "for n in (2, 0): out.append(4 // n)", "out.append(3)")
     with pytest.raises(PeterError, match="did not return"):
         fan_out(half_filled, backend=backend, returns=list[int])
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "np.random.seed(SEED)\npeter.result(item + np.random.normal())",
+        "def f(n, seed=42): return np.random.default_rng(seed).normal(n)\npeter.result(f(item))",
+        "peter.result(df.sample(5, random_state=42).index.tolist())",
+    ],
+)
+def test_a_shared_seed_is_reported_wherever_it_is_written(code):
+    workspace = {"np": np, "SEED": 42, "df": pd.DataFrame({"x": range(100)})}
+    with pytest.warns(PeterWarning, match="same seed"):
+        fan_out(scripted(code), workspace=workspace)
+
+
+def test_a_default_seed_that_each_child_replaces_is_no_collision():
+    code = "def run(seed=42): return np.random.default_rng(seed).normal()\npeter.result(run(item))"
+    assert not fan_out(scripted(code), workspace={"np": np}).reason
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "total = total + item\nprint(total)",
+        "df = pd.concat([df, df])\nprint(len(df))",
+        "df = df.assign(y=item)\nprint(df.head())",
+    ],
+)
+def test_printing_a_check_does_not_hide_discarded_work(code):
+    with pytest.warns(PeterWarning, match="discarded"):
+        fan_out(scripted(code), workspace=host() | {"pd": pd})
+
+
+def test_a_child_that_writes_what_the_file_held_still_collides():
+    with open("o.csv", "w") as file:
+        file.write("1")
+    code = "with open('o.csv', 'w') as file: file.write(str(item))"
+    with pytest.warns(PeterWarning, match="wrote to o.csv"):
+        peter("Go.", [1, 2], parallel=1, model=scripted(code), mode="yolo", workspace={})
+
+
+@pytest.mark.filterwarnings("ignore::peterlite.PeterWarning")
+@pytest.mark.parametrize("replies", [[py("open('missing.csv')"), "I could not."], [""]])
+def test_a_member_that_gave_up_or_said_nothing_leaves_the_team_without_a_value(replies):
+    agents = {"a": Agent(model=scripted("peter.result(1)")), "b": Agent(model=FakeModel(replies))}
+    s = peter("Count.", agents=agents, model=unreachable(), workspace={})
+    with pytest.raises(PeterError, match="incomplete"):
+        assert s.value

@@ -440,6 +440,8 @@ def test_a_task_that_is_named_for_deleting_may_delete_anything(task, level):
 def test_clearing_the_workspace_asks_even_in_yolo():
     workspace = {"a": 1, "b": 2}
     assert fate("globals().clear()", "yolo", workspace=workspace) == "asks"
+    loop = "for name in ['a', 'b']: globals().pop(name)"
+    assert fate(loop, "yolo", workspace={"a": [1], "b": [2]}) == "asks"
     unseen = "for n in [n for n in dir() if n.isalpha()]:\n    exec(f'del {n}')"
     assert fate(unseen, "yolo", workspace=workspace) == "asks"
     assert fate("del a, b", "yolo", workspace=workspace) == "asks"
@@ -517,7 +519,8 @@ def test_a_rules_braces_stand_for_at_most_256_paths():
         ("python(sh:git push --force*)", "peter.sh('git push origin --force')", "refused"),
         ("python(sh:echo a --force*)", "peter.sh('echo b a --force')", "runs"),
         ("python(sh:echo -rf*)", "peter.sh('echo -r a')", "runs"),
-        ("Bash(echo .*)", "peter.sh('echo a')", "runs"),
+        ("Bash(echo .?*)", "peter.sh('echo a')", "runs"),
+        ("python(sh:rm -rf data/raw)", "peter.sh('rm -fr ./data/raw/')", "refused"),
         ("Bash(echo -c:*)", "peter.sh('echo script -c a')", "runs"),
         ("write(data/raw:*)", "open('data/raw/a.csv', 'w').close()", "refused"),
         ("write(dir:data/raw)", "open('data/raw/a.csv', 'w').close()", "refused"),

@@ -266,8 +266,14 @@ def test_a_tool_or_a_fan_out_does_not_bring_unused_categories_either(run):
     (said,) = run("lookup().name.cat.categories", tools=["python", lookup]).said
     assert "remove_unused_categories" in said and "theirs" not in said
     with pytest.raises(PeterError, match="remove_unused_categories"):
-        groups = customers().groupby("name", observed=True)
+        groups = customers()[1:].groupby("name", observed=True)
         peter("Go.", groups, parallel=2, model=FakeModel([]), sandbox=True)
+
+
+def test_a_fan_outs_groups_keep_the_categories_of_the_whole_table():
+    groups, model = customers().groupby("name", observed=True), scripted("peter.result(len(item))")
+    s = peter("Go.", groups, parallel=1, model=model, sandbox=True)
+    assert s.value == customers().name.value_counts().to_dict()
 
 
 def test_categoricals_that_go_in_give_the_results_that_they_give_outside(run):

@@ -1,6 +1,7 @@
 """Secrets in what tools give: real for code, and hidden from models and cassettes."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -63,7 +64,7 @@ def test_a_plain_password_that_is_split_out_of_a_url_is_hidden(code, word):
 
 
 def test_a_plain_password_of_a_url_stays_whole_as_data():
-    code = "print(len(url) > 0, 'the orchard is large')"
+    code = "print(url.split('@')[1], 'the orchard is large')"
     assert "the orchard is large" in shown_by(code, url="postgresql://app:orchard@db/x")
 
 
@@ -77,3 +78,41 @@ def test_a_file_inside_nested_json_loses_only_its_secret(text, depth):
     for _ in range(depth):
         nested = json.dumps({"body": nested})
     assert shown_by("print(nested)", nested=nested) == nested.replace(secret, "[secret:password]")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'KEY = os.environ.get(\n    "ANALYTICS_DB_PASSWORD", "Kq7mva1xKq7mva1x"\n)',
+        'KEY = os.getenv(\n    "DB_PASSWORD",\n    "Kq7mva2xKq7mva2x",\n)',
+        json.dumps([{"name": "DB_PASSWORD", "value": "Kq7mva3xKq7mva3x"}], indent=2),
+        json.dumps({"Name": "/db/password", "Type": "Text", "Value": "Kq7mva4xKq7mva4x"}, indent=2),
+        json.dumps({"ParameterKey": "DBPassword", "ParameterValue": "Kq7mva5xKq7mva5x"}, indent=2),
+        json.dumps({"adminPassword": {"value": "Kq7mva6xKq7mva6x"}}, indent=2),
+        "password:\n  prod: Kq7mva7xKq7mva7x\n  user: ann",
+        "COPY users (id, name, password) FROM stdin;\n1\tana\tKq7mva8xKq7mva8x\n\\.\n",
+        "Cookie: theme=dark; sessionid=Kq7mva9xKq7mva9x",
+        'c = DriverManager.getConnection(url, "root", "Kq7mva0xKq7mva0x");',
+    ],
+)
+def test_a_secret_some_way_from_its_name_is_hidden_and_nothing_else_is(text):
+    shown = re.sub(r"\[secret:\w+\]", "?", shown_by("print(text)", text=text))
+    assert shown == re.sub(r"(Kq7mva\dx)+", "?", text).rstrip("\n")
+
+
+@pytest.mark.parametrize("show", ["print(files)", "import json; print(json.dumps(files))"])
+def test_a_table_in_a_string_ends_with_the_string(show):
+    files = {"u.csv": "id,name,password\n1,ann,hunter22x\n", "s.csv": "id,shop,n\n1,north,4417\n"}
+    shown = shown_by(show, files=files | {"total": 3100})
+    assert "hunter22x" not in shown and shown.count("[secret:") == 1 and "3100" in shown
+
+
+def test_ordinary_records_with_telling_names_stay_whole():
+    row = {"work_authorization": "H-1B", "boarding_pass": "BP-2291X", "token": "ETH-USD"}
+    assert shown_by("print(row)", row=row) == str(row)
+
+
+def test_a_structured_arrays_secret_field_is_hidden():
+    np = pytest.importorskip("numpy")
+    users = np.array([("ann", "Yt9w8nbv")], dtype=[("name", "U3"), ("password", "U20")])
+    assert shown_by("print(users)", users=users) == "[('ann', '[secret:password]')]"

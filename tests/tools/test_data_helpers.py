@@ -319,6 +319,44 @@ def test_text_is_not_compared_with_a_number(test):
     assert peter.sql("select * from t where amount = '90'", t=rows) == rows[:1]
 
 
+@pytest.mark.parametrize(
+    ("test", "params"),
+    [
+        ("year > ?", [2020]),
+        ("year > :y", {"y": 2020}),
+        ("2020 < year", []),
+        ("year not in (1)", []),
+    ],
+)
+def test_text_is_not_compared_with_a_number_in_other_forms(test, params):
+    rows = [{"year": "2019"}, {"year": "n/a"}]
+    with pytest.raises(UsageError, match="year holds text"):
+        peter.sql(f"select * from t where {test}", params=params, t=rows)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "select n from (select cast(year as int) as year, n from t) where year > 2020",
+        "select n from t where 1*year > 2020 and 'year = 2020' != ''",
+        "select n from t where year > '2020'",
+    ],
+)
+def test_a_query_that_treats_text_rightly_runs(query):
+    rows = [{"year": "2019", "n": 1}, {"year": "2021", "n": 2}]
+    assert peter.sql(query, t=rows) == [{"n": 2}]
+    assert peter.sql("select n from b where b.year = 1", t=rows, b=[{"year": 1, "n": 3}])
+
+
+@pytest.mark.parametrize("kind", ["datetime64[us, {}]", "timestamp[us, tz={}][pyarrow]"])
+def test_a_time_column_that_the_query_does_not_use_changes_no_date(kind):
+    pd = pytest.importorskip("pandas")
+    times = pd.Series([pd.Timestamp("2024-01-01 23:00", tz="America/New_York")])
+    local = times.astype(kind.format("America/New_York"))
+    frame = pd.DataFrame({"t": local, "other": times.dt.tz_convert("UTC"), "n": 2})
+    assert peter.sql("select hour(t), n * n from f", f=frame).to_numpy().tolist() == [[23, 4]]
+
+
 def test_numbers_that_would_be_ordered_as_text_are_pointed_out():
     with pytest.warns(PeterWarning, match="amount holds text"):
         peter.sql("select max(amount) from t", t=[{"amount": "90"}, {"amount": "250"}])

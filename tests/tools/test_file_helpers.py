@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import call, py, results, run_code
+from support import call, posix_only, py, results, run_code
 
 from peterlite import BlockedError, FakeModel, Hook, PeterWarning, UsageError, permissions, peter
 
@@ -319,3 +319,43 @@ def test_a_write_keeps_one_byte_order_mark_and_the_line_breaks_in_cells(encoding
     Path("a.csv").write_bytes(b'\xef\xbb\xbfid,to\r\n1,"a\nb"\r\n2,north\r\n')
     peter.write("a.csv", f'{start}id,to\n1,"a\nb"\n2,North\n', encoding=encoding)
     assert Path("a.csv").read_bytes() == b'\xef\xbb\xbfid,to\r\n1,"a\nb"\r\n2,North\r\n'
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("cp1252", "utf-8"), ("utf-8", "utf-8-sig"), ("utf-16", "cp1252")]
+)
+def test_a_write_can_change_a_files_encoding(old, new):
+    Path("a.csv").write_bytes("café\n".encode(old))
+    peter.write("a.csv", "thé\n", encoding=new)
+    assert Path("a.csv").read_bytes() == "thé\n".encode(new)
+
+
+@posix_only
+def test_a_linked_folder_that_the_glob_names_is_searched_if_it_may_be_read(tmp_path_factory):
+    outside = tmp_path_factory.mktemp("outside")
+    (outside / "a.csv").write_text("north\n")
+    Path("data").symlink_to(outside)
+    code = "peter.result([peter.find('data/*.csv'), peter.grep('north', glob='data')])"
+    s = peter("Go.", model=FakeModel([py(code), "Done."]), mode="auto")
+    assert s.value == [["data/a.csv"], [("data/a.csv", 1, "north")]]
+    with pytest.raises(BlockedError):
+        peter("Go.", model=FakeModel([py(code), "Done."]))
+
+
+@pytest.mark.parametrize("glob", ["*.csv,*.xlsx", "*.csv|*.xlsx", "data\\a.csv"])
+def test_a_glob_in_another_syntax_is_told_the_right_one(glob):
+    with pytest.warns(PeterWarning, match="In a glob, write"):
+        assert peter.find(glob) == []
+
+
+def test_what_a_search_left_out_is_mentioned_without_names_under_schema():
+    Path(".gitignore").write_text("*.csv\n")
+    Path("private.csv").write_text("1")
+    s = peter("Go.", model=FakeModel([py("peter.find('*.csv')"), "Done."]), context="schema")
+    assert "files were left out" in results(s)[0] and "private" not in results(s)[0]
+
+
+def test_a_search_of_variables_says_how_many_more_fit():
+    workspace = {f"sales_{n}": n for n in range(12)}
+    s = peter("Go.", model=FakeModel([py("peter.search('sales')"), "Done."]), workspace=workspace)
+    assert "the best 8 of 12" in results(s)[0]

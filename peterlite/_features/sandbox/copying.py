@@ -17,7 +17,7 @@ import pickle
 import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import IO, Any
 
@@ -32,8 +32,8 @@ from .plain_data import DefaultOutsideSandbox
 _WITHOUT_VIEWS = {"string_view": "large_string", "binary_view": "large_binary"}
 Fields = dict[str, dict[str, Any]]  # the options of each field
 _stand_ins: dict[bytes, type] = {}  # in the worker, by the token of the real class
-# By id, the pandas categoricals that a sandbox has sent, which may go back as they are.
-_received: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+# By id, the pandas categoricals that may go as they are, such as those that a sandbox has sent.
+_allowed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def pack_into(file: IO[bytes], values: dict[str, Any]) -> dict[str, str]:
@@ -68,10 +68,22 @@ def receive(data: bytes) -> Any:
     """Decode plain data from a sandbox, and let its categoricals go back into one."""
     value = plain_data.loads(data)
     if plain_data.may_hold_categorical(data):
-        packer = _RowsPacker(pickling.NullFile())
-        packer.obstacle(value)
-        _received.update((id(column), column) for column in packer.categoricals)
+        _allow_categories(value)
     return value
+
+
+def parts_of_one_table(parts: list[Any]) -> Iterator[Any]:
+    """Iterate over a fan-out's elements. Each may keep the categories that the others' rows use."""
+    if "pandas" in sys.modules and not _RowsPacker(pickling.NullFile()).obstacle(parts):
+        _allow_categories(parts)
+    return iter(parts)
+
+
+def _allow_categories(value: object) -> None:
+    """Let a value's categoricals go into a sandbox with the categories that their rows lack."""
+    packer = _RowsPacker(pickling.NullFile())
+    packer.obstacle(value)
+    _allowed.update((id(column), column) for column in packer.categoricals)
 
 
 def check_answer(data: bytes) -> None:
@@ -146,7 +158,7 @@ def _have_unused_categories(columns: list[Any]) -> bool:
         else:
             categories, is_scale = column.dictionary.to_pylist(), column.type.ordered
             used.append([categories[n] for n in column.indices.unique().drop_null().to_pylist()])
-        if len(used[-1]) < len(categories) and not (is_scale or id(column) in _received):
+        if len(used[-1]) < len(categories) and not (is_scale or id(column) in _allowed):
             doubtful.update(categories)
     return bool(doubtful and doubtful.difference(*used))
 

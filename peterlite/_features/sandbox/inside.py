@@ -110,6 +110,7 @@ class _SandboxWorker:
         self.peter = _SandboxPeter(self)
         self.path_context = PathContext(setup["folder"], setup["scratch"], setup["folder"])
         self.inputs = Inputs({})
+        self.thread_errors = ThreadErrors()
         self._streams: Any = None
         self._undo_memory, self._steps = setup["undo_memory"], itertools.count()
         self._turns = defaultdict[int, Variables](
@@ -194,7 +195,6 @@ class _SandboxWorker:
         self.results.clear()
         if order["is_first"]:
             self.figures.clear()
-            self.thread_errors = ThreadErrors()
         known = len(self.figures)
         drawing = self._streams.drawing(code) if self._streams else contextlib.nullcontext()
         turn = self._turns[order["turn"]]

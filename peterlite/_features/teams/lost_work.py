@@ -25,8 +25,9 @@ _TEMPORARY_TABLE = re.compile(r"temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+
 _ROW_WRITES = ("insert", "update", "delete", "*")
 _SEEDING = ("seed", "default_rng", "RandomState", "Random", "SeedSequence", "PCG64")
 _MAY_SEED = re.compile(rf"\b(?:{'|'.join(_SEEDING)}|random_state) ?[(=]")
-_CLEANS = "dropna|fillna|drop_duplicates|drop|rename|replace|astype"
+_CLEANS = "dropna|fillna|drop_duplicates|drop|rename|replace|astype|assign"
 _CHECKS = "shape|head|tail|info|columns|dtypes|isna|isnull"  # of a table, after changing it
+_UNLIKELY_ALIKE = 5  # different round numbers in a result
 _COMPARED = 2000  # characters of a child's result
 
 
@@ -37,7 +38,9 @@ def places_written(turn: Member) -> list[str]:
 
 def _files_changed(turn: Member) -> list[str]:
     """List the files that a child changed, without the folders that it made."""
-    changed = _paths_changed(turn) - _database_files(turn)  # whose engine keeps all writes
+    rewritten = map(Path, turn.checkpoint.announced.intersection(turn.checkpoint.written_files()))
+    changed = _paths_changed(turn).union(rewritten)  # even as it was, since a sibling's is not
+    changed -= _database_files(turn)  # whose engine keeps all writes
     effects = _effects(turn)
     if not is_inline(turn.backend) and any(e.native or e.category == "process" for e in effects):
         # Its writes were found by comparing the folder, which shows those of the others too.
@@ -88,7 +91,7 @@ def _databases_changed(turn: Member) -> list[str]:
 
 
 def fixed_seeds(turn: Member) -> set[int]:
-    """Return the numbers, written in a child's code, with which it seeded a random generator."""
+    """Return the numbers, in a child's code or a shared variable, that it seeded with."""
     codes = [step.code for step in turn.record.code_steps]
     if not any(name in code for code in codes for name in _SEEDING):
         return set()
@@ -96,6 +99,13 @@ def fixed_seeds(turn: Member) -> set[int]:
     assigned = {
         ast.unparse(node.targets[0]): node.value for node in nodes if isinstance(node, ast.Assign)
     }
+    assigned |= _untouched_defaults(nodes)
+    shared = turn.workspace[ANCESTORS][0] if ANCESTORS in turn.workspace else {}
+    bound = {getattr(node, "arg", None) for node in nodes} | turn.inputs.keys()
+    bound.update(name for code in codes for name in Names(tree_of(code)).bound)
+    for name in set(words("\n".join(codes))) - bound:
+        if type(shared.get(name)) is int:
+            assigned[name] = ast.Constant(shared[name])
     for node in nodes:
         if isinstance(node, ast.AugAssign):
             assigned.pop(ast.unparse(node.target), None)
@@ -107,6 +117,22 @@ def fixed_seeds(turn: Member) -> set[int]:
             if isinstance(seed, ast.Constant) and isinstance(seed.value, int):
                 seeds.add(seed.value)
     return seeds
+
+
+def _untouched_defaults(nodes: list[ast.AST]) -> dict[str, ast.expr]:
+    """Return the defaults of the parameters for which no call in the code gives a value."""
+    found = {}
+    for function in (node for node in nodes if isinstance(node, ast.FunctionDef)):
+        calls = [
+            n for n in nodes if isinstance(n, ast.Call) and ast.unparse(n.func) == function.name
+        ]
+        given = max((len(call.args) for call in calls), default=len(function.args.args))
+        named = {keyword.arg for call in calls for keyword in call.keywords}
+        rest = reversed(function.args.args[given:])
+        for parameter, default in zip(rest, reversed(function.args.defaults), strict=False):
+            if named.isdisjoint([parameter.arg, None]):
+                found[parameter.arg] = default
+    return found
 
 
 def seeded_numbers(turn: Member) -> list[str]:
@@ -127,7 +153,7 @@ def seeded_numbers(turn: Member) -> list[str]:
     # Rounder numbers are often equal by chance.
     fractions = (number.replace(".", "") for number in numbers if "." in number)
     is_precise = any(len(digits.strip("0")) > 2 for digits in fractions)
-    return numbers if is_precise else []
+    return numbers if is_precise or len(set(numbers)) >= _UNLIKELY_ALIKE else []
 
 
 def _may_seed(step: CodeStep, workspace: dict[str, Any]) -> bool:
@@ -173,7 +199,8 @@ def _shows_result(steps: list[CodeStep], name: str) -> bool:
     """Tell whether these steps show something, other than a check on a table just cleaned."""
     if not any(step.output or step.nested for step in steps):
         return False
-    if not re.search(rf"\b{name} = {name}\.(?:{_CLEANS})\(", steps[0].code):
+    update = rf"\b{name} = (?:{name}\.(?:{_CLEANS})\(|\w+\.concat\(\[{name},)"
+    if not re.search(update, steps[0].code):
         return True
     checks = rf"\blen\({name}\)|\b{name}\.(?:{_CHECKS})\b"
     statements = (one for step in steps for one in tree_of(step.code).body)
@@ -200,6 +227,9 @@ def _is_update(step: CodeStep, name: str, original: object, *, has_outcome: bool
     if names.bound.isdisjoint([name, "*"]):  # a function did, through `global`, and no import
         is_blank = type(original) in (type(None), bool, list, dict) and not original
         return not is_blank  # to fill a blank is to load something on first use
+    adds = re.search(rf"(?m)^ *{name} = {name} ?\+", step.code)
+    if adds and type(original) in (int, float, list):  # as `+=` does
+        return True
     is_copy = f"{name} = {name}.copy(" in step.code  # which is meant to be private
     return name in names.augmented or (name in names.read and not (has_outcome or is_copy))
 

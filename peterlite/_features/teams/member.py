@@ -85,10 +85,10 @@ class Member(Turn):
         return any(step.error for step in self.record.code_steps[-1:])
 
     def has_faulty_answer(self) -> bool:
-        """Tell whether its answer is unfinished, or is blank where it was to give the value."""
+        """Tell whether its answer is unfinished, or is blank where nothing else shows its work."""
         if self.record.is_unfinished:
             return True
-        is_blank = self.options.returns and not self.has_answer
+        is_blank = (self.options.returns or not self.acts) and not self.has_answer
         return bool(is_blank) and self.replay_context.as_recorded("blank", is_due=True)
 
     def hand_back(self, value: Any) -> None:

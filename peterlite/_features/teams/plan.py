@@ -339,7 +339,12 @@ class Plan:
             named = {**shared, "item": pair[1]}
             return Task(pair[0], name, label, options, agent.export, named, told)
 
-        return map(task, itertools.count(), batch_elements(whole, schema_only=bool(schema_filter)))
+        elements = batch_elements(whole, schema_only=bool(schema_filter))
+        if options.sandbox and not is_lazy(whole):
+            from ..sandbox.copying import parts_of_one_table
+
+            elements = parts_of_one_table(list(elements))
+        return map(task, itertools.count(), elements)
 
     def _peek(self, most: int | None) -> list[Task]:
         """Return the first tasks without using them up. If those are all, note their number."""

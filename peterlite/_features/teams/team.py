@@ -443,10 +443,14 @@ class Team(Turn):
             return f"the run ended after {len(children):,} children, with more to come."
         # Members have different roles, but the children of a fan-out have one task.
         have_all_given_up = all(child.has_given_up for child in children)
-        is_due = self.is_fan_out and (
-            have_all_given_up or any(c.has_tried_result for c in children)
+        has_any_tried = any(child.has_tried_result for child in children)
+        is_due = self.is_fan_out and (have_all_given_up or has_any_tried)
+        owing = (
+            child
+            for child in children
+            if is_due or child.has_tried_result or (has_any_tried and child.has_given_up)
         )
-        if silent := [c for c in children if (is_due or c.has_tried_result) and not c.has_result]:
+        if silent := [child for child in owing if not child.has_result]:
             return (
                 f"{len(silent):,} of {len(children):,} handed back no result ({_names(silent)}). "
                 "With returns=, each has to; returns=int | None also allows None."

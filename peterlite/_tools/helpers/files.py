@@ -12,8 +12,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from ..._analysis.paths import file_effect, inside
+from ..._analysis.paths import PathContext, file_effect, inside
 from ..._core.errors import UsageError
+from ..._core.risk import Effect
 from ..._system import files, places
 from ..._system.files import NotTextError
 from ..._system.globs import compile_glob, without_braces
@@ -145,7 +146,7 @@ _UNDECODED = (
     "Not searched in full, because they are in another encoding (search each with encoding=)"
 )
 _UNREADABLE = "Left out, because they cannot be read"
-_LINKED = "Links to folders, which are searched only when given as the path"
+_LINKED = "Links to folders, which are searched only when named"
 _TOO_LONG = f"Lines of which only the first {basic.LONGEST_LINE:,} characters were searched"
 _CUT = f"Matching lines that were cut to {MAX_LINE} characters"
 
@@ -166,7 +167,7 @@ def grep(
         pattern = re.escape(pattern)
     return through_gate(
         _grep,
-        on_path("read"),
+        _search_effects,
         "grep",
         pattern=f"(?i){pattern}" if any_case else pattern,
         path=checked_path("path", path),
@@ -184,13 +185,28 @@ def find(glob: str, path: object, ignored: bool, limit: int) -> list[str]:
         "ignored": bool(ignored),
         "limit": checked_count("limit", limit),
     }
-    return through_gate(_find, on_path("read"), "find", path=checked_path("path", path), **more)
+    return through_gate(_find, _search_effects, "find", path=checked_path("path", path), **more)
 
 
 def ls(path: object, ignored: bool, limit: int) -> list[str]:
     """Do the work of `peter.ls`."""
     more = {"ignored": bool(ignored), "limit": checked_count("limit", limit)}
     return through_gate(_ls, on_path("read"), "ls", path=checked_path("path", path), **more)
+
+
+def _search_effects(path_context: PathContext, path: str, glob: str, **_: object) -> list[Effect]:
+    """List a search's reads: of its path, and of the linked folders that its glob names."""
+    folders = [path, *_linked_folders(os.path.expanduser(path), glob)]
+    return [effect for folder in folders for effect in on_path("read")(path_context, folder)]
+
+
+def _linked_folders(top: str, glob: str) -> list[str]:
+    """List the links among the folders that a glob names, and those on the way to them."""
+    named = (_folder_named(f"{one}/").rstrip("/") for one in without_braces(glob))
+    steps = {
+        str(top / step) for one in named for step in (Path(one), *Path(one).parents) if step.name
+    }
+    return sorted(one for one in steps if os.path.islink(one) and os.path.isdir(one))
 
 
 def _grep(
@@ -256,8 +272,10 @@ def _around(line: str, position: int) -> str:
 
 def _find(glob: str, path: str, ignored: bool, limit: int) -> list[str]:
     skipped = _Skipped()
-    found = _Walk(path, ignored, skipped).files(glob)
-    return skipped.reported(_first(limit, (shown for shown, _ in found)))
+    found = _first(limit, (shown for shown, _ in _Walk(path, ignored, skipped).files(glob)))
+    if not found and re.search(r"[,;|\\]", re.sub(r"\{.*\}", "", glob)):
+        note("No file matches. In a glob, write / between folders, and *.{csv,xlsx} for several.")
+    return skipped.reported(found)
 
 
 def _ls(path: str, ignored: bool, limit: int) -> list[str]:
@@ -304,7 +322,7 @@ class _Skipped:
 
 
 class _Walk:
-    """Goes through a folder in order of name. Links to folders are not followed.
+    """Goes through a folder in order of name. A link to a folder is followed only if it is named.
 
     A folder is named if it is the path, or starts the glob. Its files count even if git ignores
     them, and if git ignores the folder itself, it is searched whole.
@@ -312,6 +330,7 @@ class _Walk:
 
     def __init__(self, path: str, ignored: bool, skipped: _Skipped) -> None:
         self._top = os.path.realpath(os.path.expanduser(path))
+        self._approved = [self._top]
         os.scandir(os.path.expanduser(path)).close()  # for its error
         self._prefix = "" if path == "." else os.path.join(path, "").replace(os.sep, "/")
         self._tool_context, self._skipped, self._with_git = gated.current(), skipped, ignored
@@ -336,6 +355,8 @@ class _Walk:
         self._with_git |= any(one.startswith(".git/") for one in globs)
         matchers = [_matcher(one) for one in globs]
         named = [_folder_named(one) for one in globs]
+        links = set(map(os.path.normpath, _linked_folders(self._top, glob)))
+        self._approved += map(os.path.realpath, links)
         pending = self._entries(self._top, self._patterns)[::-1]
         last = []  # ignored files, whose logs could otherwise use up a search's limit
         while pending:
@@ -353,7 +374,7 @@ class _Walk:
                 continue
             if _is_ignored(entry, patterns) and not is_named:
                 self._skip(_IGNORED, entry.path)
-            elif is_folder and entry.is_symlink():
+            elif is_folder and entry.is_symlink() and entry.path not in links:
                 self._skip(_LINKED, entry.path)
             elif is_folder:
                 if is_named and ignores_all(entry.path, patterns or []):
@@ -382,7 +403,7 @@ class _Walk:
         real, path_context = os.path.realpath(path), self._tool_context.path_context
         if any(file_effect("read", one, path_context).secret for one in {path, real}):
             return self._counted(False)
-        return self._counted(inside(real, self._top) or inside(real, path_context.project))
+        return self._counted(any(inside(real, x) for x in (*self._approved, path_context.project)))
 
     def _entries(
         self, folder: str, patterns: _Patterns

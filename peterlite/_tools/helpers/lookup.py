@@ -61,7 +61,10 @@ def search(peter: Any, query: str, limit: int) -> list[str]:
 
     def best() -> list[str]:
         scored = sorted(((score(line), line) for line in _entries(peter)), key=lambda s: -s[0])
-        return [cut(line, 300) for points, line in scored[:limit] if points]
+        found = [line for points, line in scored if points]
+        if len(found) > limit and gated.current():
+            gated.note(f"These are the best {limit:,} of {len(found):,}. Raise limit= for more.")
+        return [cut(line, 300) for line in found[:limit]]
 
     return _recorded("search", query, best)
 

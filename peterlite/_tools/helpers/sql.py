@@ -17,7 +17,7 @@ from typing import Any
 
 from ..._analysis.paths import PathContext, file_effect
 from ..._analysis.sql import sql_effects
-from ..._core.errors import UsageError, expect
+from ..._core.errors import UsageError, expect, is_number
 from ..._core.risk import Effect
 from ..._workspace.connections import database_of, quoted
 from ..._workspace.introspection import is_a
@@ -43,6 +43,12 @@ _QUOTED_COLUMN = (
     r'|(?="[^"]*" *[<>=]+ *-?\d))"([^\W\d][\w ]*)"'
 )
 _COMPARISON = re.compile(r"(?i)[<>=]|\b(?:between|using|in)\b")
+_NUMBER = re.compile(r"-?[\d.]+")
+# Arithmetic on either side makes a number of the text.
+_BESIDE_A_NUMBER = (
+    r"(?i)(?<![-+*/%])(?<![-+*/%] ){name} *(?:[<>=!]+|(?:not )?(?:between|in *\()) *-?\.?\d"
+    r"|(?<![\w.])\d[\d.]* *[<>=!]+ *(?:\w+\.)?{name}(?! *[-+*/%(])"
+)
 _MIDNIGHT = "0000-00-00 00:00:00"
 _TRUE_DIVISION = "*1.0/"
 _QUOTED_OR_COMMENT = r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^]]*]|//|--.*|/\*[\s\S]*?\*/"""
@@ -201,7 +207,9 @@ def _read_exactly(database: Any, tables: list[Any], query: str) -> None:
 
 def _may_use(query: str, column: str) -> bool:
     """Tell whether a query names a column, or may take every column."""
-    every = r"[\s.,]\*(?! *[\d(])|\bcolumns\(|^\s*(?:from|summarize|(?:un)?pivot|table)\b"
+    every = (
+        r"(?:select|distinct|all|[.,])\s*\*|\bcolumns\(|^\s*(?:from|summarize|(?:un)?pivot|table)\b"
+    )
     return bool(re.search(rf"(?i)(?<!\w){re.escape(column)}(?!\w)|{every}", query))
 
 
@@ -210,10 +218,9 @@ def _zone_name(database: Any, column: Any) -> str:
 
     DuckDB takes only names, and would misread an offset such as "UTC+05:30".
     """
-    zone = getattr(column.dtype, "tz", None)
-    if zone is None:
+    if not getattr(getattr(column.dtype, "pyarrow_dtype", column.dtype), "tz", None):
         return getattr(column.dtype, "time_zone", None) or ""  # polars has only named ones
-    local = column.dt.tz_localize(None)
+    zone, local = column.dt.tz, column.dt.tz_localize(None)
     for name in _zones_like(database, zone):
         with contextlib.suppress(LookupError, ValueError):  # Python does not know it
             if column.dt.tz_convert(name).dt.tz_localize(None).equals(local):
@@ -241,8 +248,8 @@ def _in_sqlite(query: str, params: Any, tables: dict[str, Any]) -> tuple[list[st
     with contextlib.closing(sqlite3.connect(":memory:")) as database, _interruptible(database):
         database.create_collation("moment", _compare_moments)
         params = _each(_like_a_cell, params)
-        for name, table in tables.items():
-            _load(database, name, table, query)
+        samples = [pair for name in tables for pair in _load(database, name, tables[name], query)]
+        _check_use_of_text(samples, query, params)
         database.commit()
         # Attaching, which VACUUM INTO also does, is the only way from here to a file.
         database.set_authorizer(lambda action, *_: int(action == sqlite3.SQLITE_ATTACH))
@@ -262,43 +269,54 @@ def _in_sqlite(query: str, params: Any, tables: dict[str, Any]) -> tuple[list[st
             raise (stops[0] if stops else error) from None
 
 
-def _load(database: Any, name: str, table: Any, query: str) -> None:
-    """Copy a table into SQLite, and check how `query` uses numbers that are text."""
+def _load(database: Any, name: str, table: Any, query: str) -> list[tuple[str, list[Any]]]:
+    """Copy a table into SQLite. Return the name and the first cells of each column."""
     columns, rows = _cells(name, table)
     rows = iter(rows)
     first = list(islice(rows, _SAMPLED_ROWS))
+    samples = [(column, [row[place] for row in first]) for place, column in enumerate(columns)]
     declared, compares = [], _COMPARISON.search(query)  # the collation is slow
-    for place, column in enumerate(columns):
-        cells = [row[place] for row in first]
+    for column, cells in samples:
         is_moment = compares and any(isinstance(cell, datetime.date) for cell in cells)
         declared.append(quoted(column) + (" COLLATE moment" if is_moment else ""))
-        if _are_numbers_as_text(cells):
-            _check_use_as_text(column, query, cells)
     database.execute(f"CREATE TABLE {quoted(name)} ({', '.join(declared)})")
     database.executemany(
         f"INSERT INTO {quoted(name)} VALUES ({', '.join('?' * len(columns))})",
         (list(map(_stored, row)) for row in chain(first, rows)),
     )
+    return samples
 
 
-def _are_numbers_as_text(cells: list[Any]) -> bool:
-    texts = [cell for cell in cells if isinstance(cell, str) and cell]
-    return bool(texts) and all(re.fullmatch(r"-?[\d.]+", text) for text in texts)
+def _check_use_of_text(samples: list[tuple[str, list[Any]]], query: str, params: Any) -> None:
+    """Refuse to compare text with a number, as DuckDB does, and point out numbers in text order."""
+    plain = " ".join(_with_numbers_filled_in(query, params).split())
+    numeric = {name.lower() for name, cells in samples if any(map(is_number, map(_plain, cells)))}
+    for column, cells in samples:
+        name = rf'(?<![\w"])"?{re.escape(column)}"?(?!\w)'
+        digits = [cell for cell in cells if isinstance(cell, str) and _NUMBER.fullmatch(cell)]
+        if not digits or column.lower() in numeric or re.search(rf"(?i)(?:\bas|\)) {name}", plain):
+            continue  # the name may stand for numbers
+        # To SQLite, any text is greater than any number.
+        if re.search(_BESIDE_A_NUMBER.format(name=name), plain):
+            raise UsageError(
+                f"{column} holds text, which cannot be compared with a number. "
+                f"Write cast({quoted(column)} as real), or put the number in single quotes."
+            )
+        is_ordered = re.search(rf"(?i)\b(?:max\(|min\(|order by ){name}(?! *[+*])", plain)
+        if is_ordered and len(set(map(len, digits))) > 1:
+            gated.note(f"{column} holds text, and is ordered as text. Cast it to a number.")
 
 
-def _check_use_as_text(column: str, query: str, cells: list[Any]) -> None:
-    """Refuse to compare such a column with a number, as DuckDB does, and point out its order."""
-    name = f'"?{re.escape(column)}\\b"?'
-    # To SQLite, any text is greater than any number.
-    if re.search(rf"(?i)(?<!\w){name} *(?:[<>=!]+|between|in *\() *-?\d", query):
-        raise UsageError(
-            f"{column} holds text, which cannot be compared with a number. "
-            f"Write cast({quoted(column)} as real), or put the number in single quotes."
-        )
-    is_ordered = re.search(rf"(?i)\b(?:max\(|min\(|order by ){name}(?! *[+*])", query)
-    is_cast = re.search(rf"(?i)cast\({name}", query)
-    if is_ordered and not is_cast and len({len(str(cell)) for cell in cells if cell}) > 1:
-        gated.note(f"{column} holds text, and is ordered as text. Cast it to a number.")
+def _with_numbers_filled_in(query: str, params: Any) -> str:
+    """Return a query with 0 for each parameter that is a number, and without its texts."""
+    in_order = iter(() if isinstance(params, Mapping) else params)
+
+    def filled(found: re.Match[str]) -> str:
+        if found["name"] and isinstance(params, Mapping):
+            return "0" if is_number(params.get(found["name"])) else "''"
+        return "0" if found[0] == "?" and is_number(next(in_order, None)) else "''"
+
+    return re.sub(r"'[^']*'|--.*|\?|:(?P<name>\w+)", filled, query)
 
 
 def _compare_moments(first: str, second: str) -> int:

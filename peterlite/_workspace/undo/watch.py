@@ -391,7 +391,8 @@ class Watch:
             deleted = [old for old, new in map(self.bindings.__getitem__, gone) if new is UNSET]
             if self.has_siblings or sum(map(is_data, deleted)) < 2:
                 return False
-            agents = set()  # they count as left, since the data may live on in them
+            if not self._uses_any_name:
+                agents = set()  # they count as left, since the data may live on in them
         kept = filter(is_variable, self.workspace.keys() - gone - agents)
         return not any(is_data(self.workspace[name]) for name in kept if name[:1] != "_")
 
