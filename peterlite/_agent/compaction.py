@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Generator, Iterator
+from itertools import takewhile
 
 from .._core.errors import ProviderError, warn
 from .._core.loop import ReplayContext
@@ -19,6 +20,7 @@ from .._core.model import Meter, Request
 from .._replay.send import send
 from .._tools.basic import ASK
 from .._tools.python import CodeStep
+from .._workspace.output import SHOWN
 from .conversation import Conversation
 from .prompt import TEXT_NOTE
 
@@ -76,6 +78,10 @@ def compact(
     place = len(record.messages) if record.reply else 0
     while place and record.messages[place - 1].role == "user":  # as does a steer or a follow-up
         place -= 1
+    # So do results that were kept whole for a model without Python, which has yet to read them.
+    unread = list(takewhile(lambda one: one.role == "tool", reversed(record.messages[:place])))
+    if any(len(result.text) > SHOWN for result in unread):
+        place -= len(unread) + 1
     earlier = history.context[: len(history.context) - len(record.messages) + place]
     threshold = conversation.threshold()
     room = _characters(min(conversation.size // 2, threshold) if overflowed else threshold)

@@ -8,6 +8,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
+from itertools import takewhile
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -241,11 +242,13 @@ class Turn(Gate):
         """Shorten a long result. Without Python to read the rest, send it whole or not at all."""
         if self.toolbox.has_python:
             return super().fit_result(outcome)
-        size, room = estimate_tokens(outcome.text), self.conversation.threshold()
+        unread = takewhile(lambda message: message.role == "tool", reversed(self.messages))
+        taken = sum(estimate_tokens(message.text) for message in unread)
+        size, room = estimate_tokens(outcome.text), self.conversation.threshold() - taken
         if size > room and len(outcome.text) > SHOWN:
             outcome.text = self.caveat = (
-                f"A tool's result of about {size:,} tokens was not sent, since a request has room "
-                f"for {room:,}. The call has taken effect. Ask for less at a time."
+                f"A tool's result of about {size:,} tokens was not sent, since there is room for "
+                f"{max(room, 0):,}. The call has taken effect. Ask for less at a time."
             )
             outcome.is_error = True
         return outcome

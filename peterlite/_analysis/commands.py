@@ -29,6 +29,7 @@ UNKNOWN_PROGRAM = TableEntry(3, "process", {})
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
 _HARMLESS_VARIABLES = re.compile(r"LC_\w+|LANG|TZ|NO_COLOR|COLUMNS|[a-z_0-9]+")
 _SYSTEM_FOLDERS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/sbin", "/usr/sbin")
+_KEEPS_INPUT = ("-k", "--keep", "-c", "--stdout", "--to-stdout", "-l", "--list", "-t", "--test")
 _LOOPS = frozenset(("for", "while", "until", "select"))
 _NOT_READERS = ("echo", "for", "case", "test", "[", "basename", "dirname")
 _LONGEST = 200_000  # characters of one script
@@ -526,7 +527,7 @@ class ShellReader(Shell):
     def _compressor(self, given: Arguments) -> None:
         """Note the delete of each file that is replaced by a packed or an unpacked one."""
         self.mentions(given.words)
-        if not given.has("-k", "--keep", "-c", "--stdout", "-l", "--list", "-t", "--test"):
+        if not given.has(*_KEEPS_INPUT):
             self.touch("delete", given.operands)
 
     def _task_runner(self, given: Arguments) -> None:

@@ -27,6 +27,7 @@ class ThreadErrors:
 
     def __init__(self) -> None:
         self._found: list[tuple[CodeType, BaseException, _JobPool]] = []
+        self.pools: dict[int, _JobPool] = {}  # by the executor's id
 
     def add(self, starter: CodeType, error: BaseException, pool: _JobPool) -> None:
         """Note an error, with the code that started its thread or job."""
@@ -34,20 +35,20 @@ class ThreadErrors:
 
     def take(self) -> list[tuple[CodeType, BaseException]]:
         """Return the errors that no code looks for, and forget them all."""
-        found, self._found = self._found, []
+        found, self._found, self.pools = self._found, [], {}
         return [(starter, error) for starter, error, pool in found if not pool.is_attended]
 
 
 class _JobPool:
-    """What is known of a pool. Code that asks after one of its jobs is left to deal with all."""
+    """The jobs that a step gave to a pool. Code that asks after one is left to deal with all."""
 
-    is_attended = False
+    def __init__(self, executor: object = None) -> None:
+        self.executor = executor  # held, so that its id is not used again
+        self.is_attended = False
 
 
 _RELAYS = (__name__, "concurrent.futures.")  # modules that start a job on their caller's behalf
-_pools: weakref.WeakKeyDictionary[object, _JobPool] = (
-    weakref.WeakKeyDictionary()
-)  # by pool, and job
+_jobs: weakref.WeakKeyDictionary[object, _JobPool] = weakref.WeakKeyDictionary()
 thread_errors: contextvars.ContextVar[ThreadErrors] = contextvars.ContextVar("thread_errors")
 
 
@@ -84,7 +85,8 @@ def submit_job(submit: Any, pool: Any, function: Any, /, *args: Any, **kwargs: A
 def follow_job(submit: Any, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Submit a pool job, and note if it fails."""
     errors, starter = thread_errors.get(ThreadErrors()), _starter()
-    future, known = submit(pool, *args, **kwargs), _pools.setdefault(pool, _JobPool())
+    future = submit(pool, *args, **kwargs)
+    known = errors.pools.setdefault(id(pool), _JobPool(pool))
 
     def note_error(done: Any) -> None:
         with unobserved():
@@ -92,13 +94,13 @@ def follow_job(submit: Any, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
                 errors.add(starter, error, known)
 
     future.add_done_callback(note_error)
-    _pools[future] = known
+    _jobs[future] = known
     return future
 
 
 def ask_after_job(method: Any, future: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a method by which code attends to a job."""
-    _pools.get(future, _JobPool()).is_attended = True
+    _jobs.get(future, _JobPool()).is_attended = True
     return method(future, *args, **kwargs)
 
 

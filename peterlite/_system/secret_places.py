@@ -136,7 +136,8 @@ def _delimited(text: str, header: str, position: int, delimiter: str) -> Iterato
     if delimiter == "," and re.search(r"^\s|^from |^import |\(.*, |, .*,$", header):  # it is code
         return
     cell = re.compile(
-        rf' *(?:"((?:[^"]|""){{0,5000}})" *(?=[{delimiter}\r\n]|\Z)|([^{delimiter}\r\n]*))'
+        rf' *(?:\\{{0,3}}"((?:[^"]|""){{0,5000}}?)\\{{0,3}}" *(?=[{delimiter}\r\n]|\Z)'
+        rf"|([^{delimiter}\r\n]*))"
     )
     follows_gap = False
     while position < len(text):
@@ -259,9 +260,14 @@ _IN_SETTINGS = re.compile(
 )
 # A block of YAML, a section of TOML or a dict that holds several secrets, and each value in it.
 _SECTION = re.compile(
-    r"(?:passwords?|api_?keys?|secrets|tokens|credentials)"
+    r"(?:passwords|api_?keys|secrets|tokens|credentials)"
     r"(?::\r*((?:\n[ \t]+[^\n]{0,300}){1,200})|\]\r*((?:\n(?!\[)[^\n]{0,300}){1,200})"
     r"""|["']? ?[:=] ?\{([^{}]{1,20000})\})"""
+)
+# The same under a singular name, which is too common in code to go by the name alone.
+_ONE_SECRETS_SECTION = re.compile(
+    r"(?m)^( {0,40})[\w-]{0,40}(?:password|api_?key):\r*((?:\n\1 [^\n]{0,300}){1,200})"
+    r"""|(?:password|api_?key)["']: ?\{([^{}]{1,2000})\}"""
 )
 _NO_MODEL = r"""(?<!model)(?<!model["'])"""  # beside a count of tokens
 _IN_SECTION = re.compile(rf"""(?m){_NO_MODEL}[:=] *["']?({_MIXED})(?:["'](?=,)|["']?\s*$)""")
@@ -360,7 +366,7 @@ def _in_settings(lower: str) -> Iterator[SecretSpan]:
 
 def _in_sections(lower: str) -> Iterator[SecretSpan]:
     """Yield the values below a heading such as `api_keys:`, which have names of their own."""
-    for section in _SECTION.finditer(lower):
+    for section in (*_SECTION.finditer(lower), *_ONE_SECRETS_SECTION.finditer(lower)):
         for value in _IN_SECTION.finditer(lower, *section.span(section.lastindex or 0)):
             yield SecretSpan(*value.span(1), "password", is_single=True)
 

@@ -41,7 +41,9 @@ _NEVER = re.compile(
     r"|continuation|eos|bos|pad|unk|sep|cls|mask|stop|start|end|first|last|sort|primary|foreign"
     r"|partition|cache)_"
     r"(?:pass[a-z]*|secrets?|token|key)$"
-    r"|(?:^|_)(?:(?:work|prior|pre)_auth(?:orization)?|(?:boarding|season|day|bus)_pass)$"
+)
+_OFTEN_DATA = re.compile(
+    r"(?:^|_)(?:(?:work|prior|pre)_auth(?:orization)?|(?:boarding|season)_pass)$"
 )
 _ROW_KEY = re.compile(
     r"(?:^|_)(?:row|record|hash|surrogate|unique|natural|business|join|group|dedup|idempotency"
@@ -93,6 +95,8 @@ def _kind(name: str) -> re.Pattern[str] | None:
     words = _words(name)
     if _NEVER.search(words):
         return None
+    if _OFTEN_DATA.search(words):
+        return _IF_STRONG
     kinds = (_ALWAYS, _UNLESS_A_WORD, _IF_RANDOM, _IF_MIXED, _IF_STRONG)
     return next((one for one in kinds if one.search(words)), None)
 
@@ -271,7 +275,8 @@ _OTHER_LOGINS = {
     ("id=",): r"[?&](?:appid|APPID|app_id)=([\da-f]{32})\b",  # the key of several weather services
     (":aa",): r":(?<=\d{8}:)(AA[\w-]{33})(?![\w-])",  # a Telegram bot's token
     ("cookie",): (
-        r"""(?i)cookie[^\n]{0,500}?sess(?:ion)?_?(?:id)?(?:=|["']: ?["'])([\w%.-]{16,500})"""
+        r"""(?i)cookie(?::|s ?= ?\{)[^\n]{0,500}?sess(?:ion)?_?(?:id)?(?:=|["']: ?["'])"""
+        r"(?=[a-z%._-]{0,50}\d)([\w%.-]{16,500})"
     ),
     ("jdbc:",): r"jdbc:oracle:\w{1,10}:\w{1,100}/([^\s@]{1,200})@",
 }

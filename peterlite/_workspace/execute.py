@@ -232,7 +232,7 @@ def execute(
     failures = [error for starter, error in thread_errors.take() if is_agent_code(starter)]
     if failures and execution.error is None:
         execution.error = failures[0]
-        execution.notes.append("[A thread ended with this error. The rest of the code has run.]")
+        execution.notes.append("[A thread or job ended with this error. This step has run.]")
     return execution
 
 

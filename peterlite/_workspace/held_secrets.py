@@ -45,8 +45,8 @@ _FOLDERS = 10_000  # below the one that a program searches
 _NOT_DATA = (".git", ".venv", "node_modules", "site-packages")
 _TITLE_LINES = 10  # at the top of a delimited file, among which its header is looked for
 _START = 4  # characters, by which the cells of a long column are sifted
-_LOGIN = re.compile(r"[\w+:]{1,40}://[^\s/:@]*:([^\s/]{1,200})@")
-_SPLITS_LOGIN = re.compile(r"""(?:split|partition)\(["'][:@]""")
+_LOGIN = re.compile(r"[\w+:]{1,40}://(?P<login>[^\s/:@]*:(?P<password>[^\s/]{1,200}))@")
+_SPLITS_LOGIN = re.compile(r"""(?:split|partition)\(["'][:@]""")  # its pieces may be printed
 _LABEL = re.compile(r"[A-Za-z]{0,15}|[A-Za-z]*_[A-Za-z_]*|\[\w+\]")  # such as a column's name
 _ERROR = re.compile(r"(?:Caused by )?[\w.]*(?:Error|Exception)\b")
 _LEAVES = (str, bytes, int, float, type(None), date, timedelta)
@@ -277,9 +277,14 @@ def _secrets_in(variables: Mapping[str, Any]) -> Iterator[_SecretColumn]:
 
 def _password_in(address: str) -> Iterator[_SecretColumn]:
     """Find a URL's password. One as in postgres://postgres:postgres@ is hidden only in place."""
-    login = _LOGIN.match(address)
-    if login and not (login[1].isalpha() and address.count(login[1]) > 1):
-        yield _SecretColumn("password", [login[1]], is_single=login[1].isalpha())
+    if not (found := _LOGIN.match(address)):
+        return
+    password = found["password"]
+    if not password.isalpha():
+        yield _SecretColumn("password", [password])
+    elif address.count(password) == 1:
+        yield _SecretColumn("password", [password], is_single=True)
+        yield _SecretColumn("password", [found["login"]])
 
 
 def _columns_in_value(name: str, value: Any) -> list[_SecretColumn]:

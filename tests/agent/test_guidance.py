@@ -197,6 +197,18 @@ def test_a_tools_result_for_a_model_without_python_is_sent_whole_or_not_at_all()
     assert "word" not in results(s)[0]
 
 
+def test_results_that_fit_only_one_at_a_time_are_not_summarised_unread():
+    calls = [ToolCall(f"c{n}", "ticket", {"words": 20_000 + n}) for n in range(3)]
+    replies = [Reply("", tool_calls=calls), call("ticket", words=20_003), "Notes.", "Ok."]
+    model = FakeModel(replies)
+    model.window = 128_000
+    with pytest.warns(PeterWarning, match="was not sent"):
+        s = peter("Go.", tools=["none", ticket], model=model)
+    assert s.text == "Ok." and model.requests[1].messages[2].text == ticket(20_000)
+    summary, _, result = model.requests[-1].messages
+    assert "Notes." in summary.text and result.text == ticket(20_003)
+
+
 def test_the_system_prompt_and_tools_are_small():
     request = peter.preview("Go.", model=FakeModel([]))
     assert request.tokens["system"] + request.tokens["tools"] < 785  # `ask` adds 65

@@ -293,7 +293,7 @@ def test_a_script_that_a_command_runs_is_read_for_what_it_deletes(scene):
     Path(scene.project, "count.sh").write_text("wc -l data/*\nrm data/a\n")
     for command in ("bash tidy.sh", "./tidy.sh", ". tidy.sh", "sh < tidy.sh", "python tidy.py"):
         assert classify_shell(command, scene).level == 4, command
-    for command in ("python3 -m tidy", "uv run tidy.py", "conda run -n x python tidy.py"):
+    for command in ("python3 -m tidy", "uv run tidy.py", "conda run -r a -n x python tidy.py"):
         assert classify_shell(command, scene).level == 4, command
     assert "file_delete" in classify_shell("gzip data/a", scene).categories
     assert "file_delete" not in classify_shell("gzip -k data/a", scene).categories

@@ -54,6 +54,7 @@ def shown_by(code, **workspace):
     ("code", "word"),
     [
         ("print(url.split(':')[2].split('@')[0])", "sunflower"),
+        ("print(url.split('//')[1].split('@'))", "bluebell"),
         ("print(url.partition('@')[0].split(':'))", "marigold"),
         ("import urllib.parse as p; u = p.urlparse(url); print(u.username, u.password)", "tulips"),
     ],
@@ -116,3 +117,20 @@ def test_a_structured_arrays_secret_field_is_hidden():
     np = pytest.importorskip("numpy")
     users = np.array([("ann", "Yt9w8nbv")], dtype=[("name", "U3"), ("password", "U20")])
     assert shown_by("print(users)", users=users) == "[('ann', '[secret:password]')]"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'def f():\n    if not api_key:\n        fail()\n    model = "claude-3-5-sonnet"',
+        "db:\n  password:\n  image: postgres:16-alpine3",
+        "requests.get(u, cookies=c, session=authenticated_session)",
+    ],
+)
+def test_what_only_stands_near_a_secrets_name_stays_whole(text):
+    assert shown_by("print(text)", text=text) == text
+
+
+def test_a_quoted_comma_in_a_table_inside_json_moves_no_column():
+    text = json.dumps({"u": 'id,name,password\n1,"Lee, Ann",Wq72hunt9\n'})
+    assert shown_by("print(text)", text=text) == text.replace("Wq72hunt9", "[secret:password]")

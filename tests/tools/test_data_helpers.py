@@ -345,6 +345,9 @@ def test_text_is_not_compared_with_a_number_in_other_forms(test, params):
 def test_a_query_that_treats_text_rightly_runs(query):
     rows = [{"year": "2019", "n": 1}, {"year": "2021", "n": 2}]
     assert peter.sql(query, t=rows) == [{"n": 2}]
+    assert peter.sql(
+        "select n /* ? */ from t where year = ?2 and n < ?1", params=[9, "2021"], t=rows
+    )
     assert peter.sql("select n from b where b.year = 1", t=rows, b=[{"year": 1, "n": 3}])
 
 

@@ -359,3 +359,15 @@ def test_a_search_of_variables_says_how_many_more_fit():
     workspace = {f"sales_{n}": n for n in range(12)}
     s = peter("Go.", model=FakeModel([py("peter.search('sales')"), "Done."]), workspace=workspace)
     assert "the best 8 of 12" in results(s)[0]
+
+
+@posix_only
+def test_a_rule_holds_below_a_link_that_a_search_follows():
+    Path("data/private").mkdir(parents=True)
+    for name in ("data/private/pay.csv", "data/open.csv"):
+        Path(name).write_text("north\n")
+    Path("current").symlink_to("data")
+    permissions(deny="read(data/private/**)")
+    code = "peter.result([peter.find('current/**'), peter.grep('north', glob='current/**')])"
+    s = peter("Go.", model=FakeModel([py(code), "Done."]), mode="auto")
+    assert s.value == [["current/open.csv"], [("current/open.csv", 1, "north")]]

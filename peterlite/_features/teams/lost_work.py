@@ -128,7 +128,8 @@ def _untouched_defaults(nodes: list[ast.AST]) -> dict[str, ast.expr]:
         ]
         given = max((len(call.args) for call in calls), default=len(function.args.args))
         named = {keyword.arg for call in calls for keyword in call.keywords}
-        rest = reversed(function.args.args[given:])
+        is_starred = any(isinstance(one, ast.Starred) for call in calls for one in call.args)
+        rest = reversed([] if is_starred else function.args.args[given:])
         for parameter, default in zip(rest, reversed(function.args.defaults), strict=False):
             if named.isdisjoint([parameter.arg, None]):
                 found[parameter.arg] = default
@@ -228,7 +229,7 @@ def _is_update(step: CodeStep, name: str, original: object, *, has_outcome: bool
         is_blank = type(original) in (type(None), bool, list, dict) and not original
         return not is_blank  # to fill a blank is to load something on first use
     adds = re.search(rf"(?m)^ *{name} = {name} ?\+", step.code)
-    if adds and type(original) in (int, float, list):  # as `+=` does
+    if adds and type(original) in (int, float):  # as `+=` does
         return True
     is_copy = f"{name} = {name}.copy(" in step.code  # which is meant to be private
     return name in names.augmented or (name in names.read and not (has_outcome or is_copy))

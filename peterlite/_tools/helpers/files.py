@@ -330,7 +330,7 @@ class _Walk:
 
     def __init__(self, path: str, ignored: bool, skipped: _Skipped) -> None:
         self._top = os.path.realpath(os.path.expanduser(path))
-        self._approved = [self._top]
+        self._approved = [self._top]  # and where the links that are followed lead
         os.scandir(os.path.expanduser(path)).close()  # for its error
         self._prefix = "" if path == "." else os.path.join(path, "").replace(os.sep, "/")
         self._tool_context, self._skipped, self._with_git = gated.current(), skipped, ignored
@@ -431,7 +431,8 @@ class _Walk:
         context = self._tool_context
         if context is None:
             return True
-        both = {path, os.path.realpath(path)} if os.path.islink(path) else {path}
+        is_linked = len(self._approved) > 1 or os.path.islink(path)
+        both = {path, os.path.realpath(path)} if is_linked else {path}
         return self._counted(
             all(context.lets(file_effect("read", p, context.path_context)) for p in both)
         )

@@ -12,7 +12,7 @@ import numbers
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import Any
 
 from ..._analysis.paths import PathContext, file_effect
@@ -47,11 +47,12 @@ _NUMBER = re.compile(r"-?[\d.]+")
 # Arithmetic on either side makes a number of the text.
 _BESIDE_A_NUMBER = (
     r"(?i)(?<![-+*/%])(?<![-+*/%] ){name} *(?:[<>=!]+|(?:not )?(?:between|in *\()) *-?\.?\d"
-    r"|(?<![\w.])\d[\d.]* *[<>=!]+ *(?:\w+\.)?{name}(?! *[-+*/%(])"
+    r"|(?<![\w.|])(?<!\| )\d[\d.]* *[<>=!]+ *(?:\w+\.)?{name}(?! *[-+*/%(])"
 )
 _MIDNIGHT = "0000-00-00 00:00:00"
 _TRUE_DIVISION = "*1.0/"
-_QUOTED_OR_COMMENT = r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^]]*]|//|--.*|/\*[\s\S]*?\*/"""
+_COMMENT = r"--.*|/\*[\s\S]*?\*/"
+_QUOTED_OR_COMMENT = rf"""'[^']*'|"[^"]*"|`[^`]*`|\[[^]]*]|//|{_COMMENT}"""
 
 
 def sql(query: str, connection: Any, params: Any, tables: dict[str, Any]) -> Any:
@@ -207,10 +208,10 @@ def _read_exactly(database: Any, tables: list[Any], query: str) -> None:
 
 def _may_use(query: str, column: str) -> bool:
     """Tell whether a query names a column, or may take every column."""
-    every = (
-        r"(?:select|distinct|all|[.,])\s*\*|\bcolumns\(|^\s*(?:from|summarize|(?:un)?pivot|table)\b"
-    )
-    return bool(re.search(rf"(?i)(?<!\w){re.escape(column)}(?!\w)|{every}", query))
+    star = r"(?:select|distinct|all|[.,]|on ?\([^)]*\))\s*\*"
+    every = rf"{star}|\bcolumns\(|^\s*(?:from|summarize|(?:un)?pivot|table)\b"
+    plain = re.sub(_COMMENT, " ", query)
+    return bool(re.search(rf"(?i)(?<!\w){re.escape(column)}(?!\w)|{every}", plain))
 
 
 def _zone_name(database: Any, column: Any) -> str:
@@ -303,20 +304,21 @@ def _check_use_of_text(samples: list[tuple[str, list[Any]]], query: str, params:
                 f"Write cast({quoted(column)} as real), or put the number in single quotes."
             )
         is_ordered = re.search(rf"(?i)\b(?:max\(|min\(|order by ){name}(?! *[+*])", plain)
-        if is_ordered and len(set(map(len, digits))) > 1:
+        if is_ordered and 2 * len(digits) > len(cells) and len(set(map(len, digits))) > 1:
             gated.note(f"{column} holds text, and is ordered as text. Cast it to a number.")
 
 
 def _with_numbers_filled_in(query: str, params: Any) -> str:
     """Return a query with 0 for each parameter that is a number, and without its texts."""
-    in_order = iter(() if isinstance(params, Mapping) else params)
+    named = params if isinstance(params, Mapping) else {str(n): p for n, p in enumerate(params, 1)}
+    places = map(str, count(1))
 
     def filled(found: re.Match[str]) -> str:
-        if found["name"] and isinstance(params, Mapping):
-            return "0" if is_number(params.get(found["name"])) else "''"
-        return "0" if found[0] == "?" and is_number(next(in_order, None)) else "''"
+        if found["name"] is None:
+            return found[0] if found[0].startswith('"') else "''"
+        return "0" if is_number(named.get(found["name"] or next(places))) else "''"
 
-    return re.sub(r"'[^']*'|--.*|\?|:(?P<name>\w+)", filled, query)
+    return re.sub(rf"{_QUOTED_OR_COMMENT}|[?:](?P<name>\w*)", filled, query)
 
 
 def _compare_moments(first: str, second: str) -> int:
