@@ -289,6 +289,8 @@ def redact(text: str, *, after: str = "", only: Callable[[str], bool] = bool) ->
     `after` is what came before the text and is not shown, such as the header of a table.
     A value after a name such as "password" is hidden only if `only` is true of it.
     """
+    if not text:
+        return text
     whole = after + text
     found = _undeclared(whole, only)
     # A password that was seen under its name may be printed alone next.
@@ -339,7 +341,7 @@ def redact_known(text: str) -> str:
 
 def redact_noticed(text: str) -> str:
     """Hide only the values that were seen under a secret's name."""
-    return _replaced(text, _merged(list(_noticed_spans(text))))
+    return text and _replaced(text, _merged(list(_noticed_spans(text))))
 
 
 def redact_cell(column: object, shown: str) -> str:

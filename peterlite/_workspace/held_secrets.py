@@ -79,8 +79,9 @@ class HeldSecrets:
 
     def learn(self, variables: Mapping[str, Any]) -> None:
         """Learn the secrets that these variables hold."""
-        with audit.unobserved():
-            self._keep(_secrets_in(variables))
+        if variables:
+            with audit.unobserved():
+                self._keep(_secrets_in(variables))
 
     def begin(self) -> None:
         """Start a prompt, before which the user may have changed any table."""
