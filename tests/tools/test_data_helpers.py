@@ -360,6 +360,12 @@ def test_a_time_column_that_the_query_does_not_use_changes_no_date(kind):
     assert peter.sql("select hour(t), n * n from f", f=frame).to_numpy().tolist() == [[23, 4]]
 
 
+def test_text_is_read_as_a_number_beside_a_column_of_numbers():
+    typed, read = [{"id": 7, "most": 9.5}], [{"id": "7", "n": "10"}, {"id": "8", "n": "2"}]
+    assert peter.sql("select n from a join b using (id)", a=typed, b=read) == [{"n": "10"}]
+    assert peter.sql("select n from a, b where n < most", a=typed, b=read) == [{"n": "2"}]
+
+
 def test_numbers_that_would_be_ordered_as_text_are_pointed_out():
     with pytest.warns(PeterWarning, match="amount holds text"):
         peter.sql("select max(amount) from t", t=[{"amount": "90"}, {"amount": "250"}])

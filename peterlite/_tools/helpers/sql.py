@@ -12,7 +12,7 @@ import numbers
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import chain, count, islice
+from itertools import count
 from typing import Any
 
 from ..._analysis.paths import PathContext, file_effect
@@ -43,6 +43,8 @@ _QUOTED_COLUMN = (
     r'|(?="[^"]*" *[<>=]+ *-?\d))"([^\W\d][\w ]*)"'
 )
 _COMPARISON = re.compile(r"(?i)[<>=]|\b(?:between|using|in)\b")
+# Beside a column of such a type, SQLite reads text as a number, as in a join.
+_NUMERIC_TYPES = {frozenset({int}): "INTEGER", frozenset({float}): "REAL"}
 _NUMBER = re.compile(r"-?[\d.]+")
 # Arithmetic on either side makes a number of the text.
 _BESIDE_A_NUMBER = (
@@ -273,18 +275,19 @@ def _in_sqlite(query: str, params: Any, tables: dict[str, Any]) -> tuple[list[st
 def _load(database: Any, name: str, table: Any, query: str) -> list[tuple[str, list[Any]]]:
     """Copy a table into SQLite. Return the name and the first cells of each column."""
     columns, rows = _cells(name, table)
-    rows = iter(rows)
-    first = list(islice(rows, _SAMPLED_ROWS))
+    rows = list(rows)
+    stored = [list(map(_stored, row)) for row in rows]
+    first = rows[:_SAMPLED_ROWS]
     samples = [(column, [row[place] for row in first]) for place, column in enumerate(columns)]
     declared, compares = [], _COMPARISON.search(query)  # the collation is slow
-    for column, cells in samples:
+    for place, (column, cells) in enumerate(samples):
+        kinds = frozenset(type(row[place]) for row in stored if row[place] is not None)
         is_moment = compares and any(isinstance(cell, datetime.date) for cell in cells)
-        declared.append(quoted(column) + (" COLLATE moment" if is_moment else ""))
+        kind = "COLLATE moment" if is_moment else _NUMERIC_TYPES.get(kinds, "")
+        declared.append(f"{quoted(column)} {kind}")
     database.execute(f"CREATE TABLE {quoted(name)} ({', '.join(declared)})")
-    database.executemany(
-        f"INSERT INTO {quoted(name)} VALUES ({', '.join('?' * len(columns))})",
-        (list(map(_stored, row)) for row in chain(first, rows)),
-    )
+    marks = ", ".join("?" * len(columns))
+    database.executemany(f"INSERT INTO {quoted(name)} VALUES ({marks})", stored)
     return samples
 
 
