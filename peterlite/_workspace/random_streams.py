@@ -255,9 +255,10 @@ class _Switch:
     def _load(self, states: States) -> None:
         if states is not self._loaded:
             for module, generator in _globals().items():
-                self._loaded[module] = _state(generator)
-                if module in states:
-                    _set_state(generator, states[module])
+                with _without_draws(generator):
+                    self._loaded[module] = _state(generator)
+                    if module in states:
+                        _set_state(generator, states[module])
             self._loaded = states
 
     def _replace_entropy(self) -> None:
@@ -302,6 +303,13 @@ class _Switch:
                 delattr(owner, key)
             else:
                 setattr(owner, key, function)
+
+
+def _without_draws(generator: Any) -> contextlib.AbstractContextManager[object]:
+    """Hold off SciPy and others that draw directly. A draw during a switch would come up twice."""
+    if isinstance(generator, random.Random):
+        return contextlib.nullcontext()
+    return generator._bit_generator.lock  # type: ignore[no-any-return]
 
 
 def _is_importing() -> bool:

@@ -144,6 +144,19 @@ def test_children_draw_different_numbers_from_one_distribution(backend, seed):
     assert drawn[0] != drawn[1]
 
 
+def test_children_on_threads_never_repeat_a_number_that_scipy_has_drawn():
+    workspace = {"demand": pytest.importorskip("scipy.stats").norm(), "np": np}
+    model = scripted("peter.result([(demand.rvs(), np.random.rand())[0] for _ in range(200)])")
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        options = {"parallel": 4, "backend": "thread", "mode": "yolo", "workspace": workspace}
+        drawn = peter("Go.", [1, 2, 3, 4], model=model, **options).value
+    finally:
+        sys.setswitchinterval(interval)
+    assert len({number for numbers in drawn.values() for number in numbers}) == 800
+
+
 def test_children_spawn_different_generators(backend):
     workspace = {"rng": np.random.default_rng(1)}
     model = scripted("peter.result(float(rng.spawn(1)[0].normal()))")
