@@ -373,7 +373,8 @@ def test_numbers_that_would_be_ordered_as_text_are_pointed_out():
 
 @pytest.mark.parametrize("zone", ["+05:30", "-03:00", "+00:00", "dateutil/Australia/Adelaide"])
 def test_duckdb_reads_times_in_a_zone_that_has_no_name(zone):
-    pd = pytest.importorskip("pandas")
+    # pandas 2 cannot itself read the zones of a recent dateutil.
+    pd = pytest.importorskip("pandas", "3" if zone.startswith("dateutil") else None)
     times = pd.Series(pd.date_range("2024-01-31 18:45", periods=3, freq="91D", tz="UTC"))
     local = times.dt.tz_convert(zone)
     frame = pd.DataFrame({"t": local, "other": times.dt.tz_convert("Europe/Oslo")})

@@ -33,7 +33,7 @@ _SEALED = {"enable_external_access": False, "autoinstall_known_extensions": Fals
 # With more threads, the order of rows would vary from run to run, and a replay would drift.
 _SET_UP = "SET threads = 1; SET python_enable_replacements = false; SET lock_configuration = true"
 _ZONES_AT_OFFSET = (
-    "SELECT name FROM pg_timezone_names() WHERE utc_offset = ? AND name LIKE '%/%' "
+    "SELECT name FROM pg_timezone_names() WHERE epoch(utc_offset) = ? AND name LIKE '%/%' "
     "ORDER BY name NOT LIKE 'Etc/%', name"
 )
 _SAMPLED_ROWS = 100
@@ -238,7 +238,7 @@ def _zones_like(database: Any, zone: datetime.tzinfo) -> Iterator[str]:
     """Yield a zone's own name, then those of the zones that have its offset today."""
     if name := getattr(zone, "key", None) or getattr(zone, "zone", None):  # zoneinfo's, or pytz's
         yield name
-    offset = datetime.datetime.now(zone).utcoffset()
+    offset = (datetime.datetime.now(zone).utcoffset() or datetime.timedelta()).total_seconds()
     if not offset:
         yield "UTC"
     found = database.execute(_ZONES_AT_OFFSET, [offset]).fetchall()
