@@ -259,6 +259,8 @@ class _Switch:
                     self._loaded[module] = _state(generator)
                     if module in states:
                         _set_state(generator, states[module])
+                    else:  # until it is seeded, no draw may come from the state just saved
+                        _reseed(generator, _seed(os.urandom(16)))
             self._loaded = states
 
     def _replace_entropy(self) -> None:
