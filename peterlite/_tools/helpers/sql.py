@@ -223,7 +223,10 @@ def _zone_name(database: Any, column: Any) -> str:
     """
     if not getattr(getattr(column.dtype, "pyarrow_dtype", column.dtype), "tz", None):
         return getattr(column.dtype, "time_zone", None) or ""  # polars has only named ones
-    zone, local = column.dt.tz, column.dt.tz_localize(None)
+    zone = column.dt.tz
+    if own := getattr(zone, "key", None) or getattr(zone, "zone", None):  # zoneinfo's, or pytz's
+        return str(own)
+    local = column.dt.tz_localize(None)
     for name in _zones_like(database, zone):
         with contextlib.suppress(LookupError, ValueError):  # Python does not know it
             if column.dt.tz_convert(name).dt.tz_localize(None).equals(local):
@@ -235,9 +238,7 @@ def _zone_name(database: Any, column: Any) -> str:
 
 
 def _zones_like(database: Any, zone: datetime.tzinfo) -> Iterator[str]:
-    """Yield a zone's own name, then those of the zones that have its offset today."""
-    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):  # zoneinfo's, or pytz's
-        yield name
+    """Yield the names of the zones that have this one's offset today."""
     offset = (datetime.datetime.now(zone).utcoffset() or datetime.timedelta()).total_seconds()
     if not offset:
         yield "UTC"
