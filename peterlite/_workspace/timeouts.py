@@ -99,14 +99,25 @@ def _open_to_interrupts(work: Callable[[], T]) -> T:
     """Let Ctrl-C reach `work`, though what surrounds it is `uninterrupted`."""
     holder = _handler(signal.SIGINT) if _on_main() else None
     if not isinstance(holder, _HeldInterrupts):
-        return work()
+        return _settled(work)
     try:
         holder.is_open = True
         if holder.held:
             holder(*holder.held)
-        return work()
+        return _settled(work)
     finally:
         holder.is_open = False
+
+
+def _settled(work: Callable[[], T]) -> T:
+    """Run `work`, and take a Timeout that is still on its way when a native call fails.
+
+    It would otherwise cut short the caller's `finally`, and leave the timer running.
+    """
+    try:
+        return work()
+    finally:
+        time.monotonic()  # Python delivers it at the latest after a call
 
 
 def _on_main() -> bool:

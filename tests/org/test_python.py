@@ -118,6 +118,8 @@ def test_a_native_call_shows_as_running_until_it_returns_and_nothing_runs_after_
         stopping.join(30)
     assert (agent.status, space["xs"]) == ("stopped", [1])
     assert agent.history("chat")[1].state == "refused"
+    # One that outlived its step would interrupt whichever thread next has that step's id.
+    assert "peterlite-timeout" not in [thread.name for thread in threading.enumerate()]
 
 
 def test_a_question_in_mid_run_is_withdrawn_by_a_cancel(org):

@@ -124,7 +124,7 @@ def calling(*calls):
 
 def reply(agent, text="Go.", chat="chat"):
     agent.send(chat, text)
-    assert agent.settled(PATIENCE) and agent.problem(chat) is None
+    assert agent.settled(PATIENCE) and agent.problem(chat) is None, agent.problem(chat)
     return agent.history(chat)[-1].text
 
 
