@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Generator, Iterator
-from itertools import takewhile
 
 from .._core.errors import ProviderError, warn
 from .._core.loop import ReplayContext
@@ -14,6 +13,7 @@ from .._core.messages import (
     Message,
     Reply,
     estimate_tokens,
+    unread_results,
     without_middle,
 )
 from .._core.model import Meter, Request
@@ -79,7 +79,7 @@ def compact(
     while place and record.messages[place - 1].role == "user":  # as does a steer or a follow-up
         place -= 1
     # So do results that were kept whole for a model without Python, which has yet to read them.
-    unread = list(takewhile(lambda one: one.role == "tool", reversed(record.messages[:place])))
+    unread = unread_results(record.messages[:place])
     if any(len(result.text) > SHOWN for result in unread):
         place -= len(unread) + 1
     earlier = history.context[: len(history.context) - len(record.messages) + place]

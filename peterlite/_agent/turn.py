@@ -8,7 +8,6 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
-from itertools import takewhile
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -16,7 +15,15 @@ from .._analysis.names import tree_of
 from .._core import extensions
 from .._core.errors import BlockedError, BudgetError, PeterError, ProviderError
 from .._core.loop import run_turn
-from .._core.messages import UNFINISHED, Event, Message, Reply, ToolCall, estimate_tokens
+from .._core.messages import (
+    UNFINISHED,
+    Event,
+    Message,
+    Reply,
+    ToolCall,
+    estimate_tokens,
+    unread_results,
+)
 from .._core.model import Budget, Request, unpriced
 from .._core.schema import Mismatch
 from .._core.tools import Outcome
@@ -242,8 +249,7 @@ class Turn(Gate):
         """Shorten a long result. Without Python to read the rest, send it whole or not at all."""
         if self.toolbox.has_python:
             return super().fit_result(outcome)
-        unread = takewhile(lambda message: message.role == "tool", reversed(self.messages))
-        taken = sum(estimate_tokens(message.text) for message in unread)
+        taken = sum(estimate_tokens(result.text) for result in unread_results(self.messages))
         size, room = estimate_tokens(outcome.text), self.conversation.threshold() - taken
         if size > room and len(outcome.text) > SHOWN:
             outcome.text = self.caveat = (

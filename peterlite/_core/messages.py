@@ -6,6 +6,7 @@ import copy
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import takewhile
 from typing import Any, Literal, TypeVar
 
 from .errors import PlanLimitError, choose, expect
@@ -173,6 +174,11 @@ def carried(messages: Sequence[Message], key: object, fresh: Callable[[], S]) ->
 def carry(messages: Sequence[Message], key: object, state: object) -> None:
     """Store the state of work on these messages, for `carried` to return next time."""
     vars(messages[0])["_carried"][key] = tuple(messages), state
+
+
+def unread_results(messages: Sequence[Message]) -> list[Message]:
+    """Return the tools' results at the end of these messages, the latest first."""
+    return list(takewhile(lambda message: message.role == "tool", reversed(messages)))
 
 
 def unanswered(messages: Sequence[Message]) -> tuple[ToolCall, ...]:

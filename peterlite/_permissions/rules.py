@@ -139,8 +139,9 @@ def _names_command(pattern: str, command: str, strict: bool) -> bool:
     path, _, rest = command.partition(" ")
     program = os.path.basename(path)
     unversioned = re.sub(r"^(python|pip)[\d.]+$", r"\1", program)
-    commands = [command, f"{program} {rest}".strip(), f"{unversioned} {rest}".strip()]
-    commands.append(re.sub(r"(?<= )\./(?=\S)|(?<=\w)/(?= |$)", "", commands[1]))  # ./raw/ is raw
+    bare = f"{program} {rest}".strip()
+    tidied = re.sub(r"(?<= )\./(?=\S)|(?<=\w)/(?= |$)", "", bare)  # ./raw/ is raw
+    commands = (command, bare, f"{unversioned} {rest}".strip(), tidied)
     for one in _commands_meant(pattern):
         # A command's words have lost their quotes.
         plain = re.sub(r"[\"']", "", one).strip().removesuffix(":*").removesuffix(" *")
@@ -151,7 +152,7 @@ def _names_command(pattern: str, command: str, strict: bool) -> bool:
         for wanted in (one, plain, f"{plain} *", from_regex, by_name, f"{by_name} *"):
             if any(_fits(spelled, wanted, strict) for spelled in commands):
                 return True
-        if any(_has_options(plain, spelled) for spelled in commands[1::2]):
+        if _has_options(plain, bare) or _has_options(plain, tidied):
             return True
     return False
 
@@ -569,11 +570,11 @@ def _check_missing(rule: Rule, pattern: str, project: str) -> None:
     if not part:
         return
     names, fixed = listing(folder), _split_at_wildcard(pattern)[0].rstrip("/")
+    below = f"/{fixed}/".partition(f"/{part}/")[2]
     with_suffix = (f"{part}.{suffix}" for suffix in _DATA_SUFFIXES.split())
     near = _nearly(part, names) or next((name for name in with_suffix if name in names), None)
     if near:
         advice = f"There is no {part} in {folder}. Did you mean {near}?"
-        below = f"/{fixed}/".partition(f"/{part}/")[2]
         corrected = os.path.join(folder, near, below).rstrip("/\\")
         is_same_kind = bool(below) or os.path.isdir(corrected)
         lacks_suffix = pattern.endswith(part) and near.startswith(f"{part}.")
@@ -588,7 +589,7 @@ def _check_missing(rule: Rule, pattern: str, project: str) -> None:
     elif folder == project and part == os.path.basename(project) and "/" in fixed:
         advice = f"A path starts inside the project, so leave out {part}/."
         raise _wrong_name(rule, part, advice)
-    elif below := f"/{fixed}/".partition(f"/{part}/")[2].rstrip("/"):
+    elif below := below.rstrip("/"):
         _check_misplaced(rule, fixed, project, folder, part, below)
 
 

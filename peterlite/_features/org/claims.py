@@ -22,7 +22,7 @@ from ..._core.errors import RefusedError
 from ..._core.risk import Effect
 from ..._permissions.rules import Attempt, Rule
 from ..._system.globs import compile_glob
-from ..._workspace.undo.files import is_database_open_here
+from ..._workspace.undo.files import is_database_header, is_database_open_here
 from ..looper.records import KeyValueStore, new_id
 
 _KEY = "claims"
@@ -32,7 +32,6 @@ _USES_DEFAULT_DATABASE = re.compile(
 )
 _LISTING_FUNCTIONS = ("glob.glob", "glob.iglob")
 _LISTING_PROGRAMS = ("ls", "du", "stat", "find", "tree")
-_DATABASE_HEADER = re.compile(b"SQLite format 3|.{8}DUCK", re.DOTALL)
 _LIBRARY_FOLDER = re.compile(r"[\\/]\.|cache", re.IGNORECASE)
 # The name of the claim on that database, which ends with the process as the database does.
 _DATABASE = f"duckdb:{new_id()}"
@@ -165,7 +164,7 @@ def _is_plain_file(path: str) -> bool:
     if is_database_open_here(path):  # opening it again would drop its locks
         return False
     with contextlib.suppress(OSError), open(path, "rb") as file:
-        return not _DATABASE_HEADER.match(file.read(16))
+        return not is_database_header(file.read(16))
     return True
 
 

@@ -68,22 +68,18 @@ def receive(data: bytes) -> Any:
     """Decode plain data from a sandbox, and let its categoricals go back into one."""
     value = plain_data.loads(data)
     if plain_data.may_hold_categorical(data):
-        _allow_categories(value)
+        packer = _RowsPacker(pickling.NullFile())
+        packer.obstacle(value)
+        packer.allow_categories()
     return value
 
 
 def parts_of_one_table(parts: list[Any]) -> Iterator[Any]:
     """Iterate over a fan-out's elements. Each may keep the categories that the others' rows use."""
-    if "pandas" in sys.modules and not _RowsPacker(pickling.NullFile()).obstacle(parts):
-        _allow_categories(parts)
-    return iter(parts)
-
-
-def _allow_categories(value: object) -> None:
-    """Let a value's categoricals go into a sandbox with the categories that their rows lack."""
     packer = _RowsPacker(pickling.NullFile())
-    packer.obstacle(value)
-    _allowed.update((id(column), column) for column in packer.categoricals)
+    if "pandas" in sys.modules and not packer.obstacle(parts):
+        packer.allow_categories()
+    return iter(parts)
 
 
 def check_answer(data: bytes) -> None:
@@ -109,6 +105,10 @@ class _RowsPacker(pickling.Packer):
                 "text, or in pandas drop them with .cat.remove_unused_categories(), or send them "
                 "all with .cat.as_ordered()"
             )
+
+    def allow_categories(self) -> None:
+        """Let the categoricals that it has met go into a sandbox with all their categories."""
+        _allowed.update((id(column), column) for column in self.categoricals)
 
     def reducer_override(self, obj: Any) -> Any:
         """Say how to rebuild an object from its own rows alone, or refuse it."""

@@ -275,8 +275,8 @@ class Replay:
         for name, then in list(self._to_import.items()):
             if not now.is_missing(name, then):
                 del self._to_import[name]
-                if now.hash(name, then) != then:
-                    self._outputs[name] = now.hash(name, then)
+                if (found := now.hash(name, then)) != then:
+                    self._outputs[name] = found
         self._require_its_data(self.session.workspace)
         self._settle_answers()
 

@@ -95,14 +95,15 @@ def fixed_seeds(turn: Member) -> set[int]:
     codes = [step.code for step in turn.record.code_steps]
     if not any(name in code for code in codes for name in _SEEDING):
         return set()
-    nodes = [node for code in codes for node in ast.walk(tree_of(code))]
+    trees = list(map(tree_of, codes))
+    nodes = [node for tree in trees for node in ast.walk(tree)]
     assigned = {
         ast.unparse(node.targets[0]): node.value for node in nodes if isinstance(node, ast.Assign)
     }
     assigned |= _untouched_defaults(nodes)
     shared = turn.workspace[ANCESTORS][0] if ANCESTORS in turn.workspace else {}
     bound = {getattr(node, "arg", None) for node in nodes} | turn.inputs.keys()
-    bound.update(name for code in codes for name in Names(tree_of(code)).bound)
+    bound.update(name for tree in trees for name in Names(tree).bound)
     for name in set(words("\n".join(codes))) - bound:
         if type(shared.get(name)) is int:
             assigned[name] = ast.Constant(shared[name])

@@ -200,7 +200,7 @@ def _on_tables(query: str, params: Any, tables: dict[str, Any]) -> Any:
 def _read_exactly(database: Any, tables: list[Any], query: str) -> None:
     """Have DuckDB infer the type of Python numbers from all the rows, and keep a time's zone."""
     columns = [column for table in tables for column in columns_of(table)]
-    named = [one for one in columns if _may_use(query, str(one.name))]
+    named = _used_by(query, columns)
     objects = (one for one in named if str(one.dtype) == "object" and len(one))
     if any(isinstance(column.iloc[0], numbers.Number) for column in objects):
         database.execute(f"SET pandas_analyze_sample = {max(map(len, tables))}")
@@ -208,12 +208,14 @@ def _read_exactly(database: Any, tables: list[Any], query: str) -> None:
         database.execute("SET TimeZone = ?", [zones.pop() if len(zones) == 1 else "UTC"])
 
 
-def _may_use(query: str, column: str) -> bool:
-    """Tell whether a query names a column, or may take every column."""
+def _used_by(query: str, columns: list[Any]) -> list[Any]:
+    """Return the columns that a query names, or all of them if it may take every column."""
     star = r"(?:select|distinct|all|[.,]|on ?\([^)]*\))\s*\*"
     every = rf"{star}|\bcolumns\(|^\s*(?:from|summarize|(?:un)?pivot|table)\b"
     plain = re.sub(_COMMENT, " ", query)
-    return bool(re.search(rf"(?i)(?<!\w){re.escape(column)}(?!\w)|{every}", plain))
+    if re.search(f"(?i){every}", plain):
+        return columns
+    return [c for c in columns if re.search(rf"(?i)(?<!\w){re.escape(str(c.name))}(?!\w)", plain)]
 
 
 def _zone_name(database: Any, column: Any) -> str:

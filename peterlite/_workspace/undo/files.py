@@ -52,7 +52,7 @@ def is_database_open_here(path: str) -> bool:
     for descriptor, access in _descriptors(path):
         with contextlib.suppress(OSError):
             header = os.pread(descriptor, 16, 0)
-            if _is_database_header(header) or (not header and access == os.O_RDWR):
+            if is_database_header(header) or (not header and access == os.O_RDWR):
                 return True
     return False
 
@@ -66,7 +66,7 @@ def is_in_use(path: str) -> bool:
         return False
     try:
         with open(path, "rb") as file:
-            is_database = _is_database_header(file.read(16))
+            is_database = is_database_header(file.read(16))
     except OSError:
         return False
     return is_database and (os.path.exists(f"{path}-shm") or _is_open_elsewhere(path))
@@ -88,7 +88,8 @@ def flush(paths: Iterable[str]) -> None:
                     obj.flush()
 
 
-def _is_database_header(header: bytes) -> bool:
+def is_database_header(header: bytes) -> bool:
+    """Tell whether a file's first 16 bytes are those of a SQLite or DuckDB database."""
     return header.startswith(b"SQLite format 3") or header[8:12] == b"DUCK"
 
 
