@@ -172,6 +172,21 @@ class _Proxy:
         return len(text)
 
 
+class _Redirect(_Proxy):
+    """Sends one capture's use of a stream to a target, and that of all others where it went."""
+
+    def __init__(self, real: Any, target: Any) -> None:
+        super().__init__(real)
+        self._owner, self._target = _capture(), target
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._target if _current.get() is self._owner else self._real, name)
+
+    def write(self, text: str) -> int:
+        stream = self._target if _current.get() is self._owner else self._real
+        return 0 if stream is None else stream.write(text)
+
+
 class _AgentStream:
     """Provides the rest of a stream's interface to agent code."""
 
@@ -220,6 +235,7 @@ class _Routing:
         self._users = 0
         # Freeing a stream while another thread prints to it crashes CPython, so proxies stay.
         self._proxies: dict[int, _Proxy] = {}
+        self._ended_redirects: deque[_Redirect] = deque(maxlen=_KEPT_PROXIES)
         self._host_showwarning = warnings.showwarning
 
     def enter(self) -> None:
@@ -231,6 +247,7 @@ class _Routing:
             if warnings.showwarning != self._showwarning:
                 self._host_showwarning = warnings.showwarning
                 warnings.showwarning = self._showwarning
+            _Redirecting.__enter__, _Redirecting.__exit__ = _begin_redirect, _end_redirect
             # Python shows a warning once per place; the model should see it at every step.
             getattr(warnings, "_filters_mutated", int)()
             _capture_displays()
@@ -242,10 +259,30 @@ class _Routing:
             if self._users:
                 return
             for name in ("stdin", "stdout", "stderr"):
-                if isinstance(stream := getattr(sys, name), _Proxy):
+                while isinstance(stream := getattr(sys, name), _Proxy):
                     setattr(sys, name, stream._real)
+            _Redirecting.__enter__, _Redirecting.__exit__ = _begin_for_all, _end_for_all
             if warnings.showwarning == self._showwarning:
                 warnings.showwarning = self._host_showwarning
+
+    def add_redirect(self, name: str, target: Any) -> _Redirect:
+        """Send what the current capture writes to the stream of this name to `target`."""
+        with self._lock:
+            redirect = _Redirect(getattr(sys, name), target)
+            setattr(sys, name, redirect)
+            return redirect
+
+    def remove_redirect(self, name: str, redirect: _Redirect) -> None:
+        """End a redirect, and keep those that other captures have begun since."""
+        with self._lock:
+            self._ended_redirects.append(redirect)
+            stream = getattr(sys, name)
+            if stream is redirect or not isinstance(stream, _Proxy):
+                setattr(sys, name, redirect._real)
+            while isinstance(stream, _Proxy):
+                if stream._real is redirect:
+                    stream._real = redirect._real
+                stream = stream._real
 
     def _proxy(self, stream: Any) -> _Proxy:
         if isinstance(stream, _Proxy):
@@ -265,6 +302,26 @@ class _Routing:
             capture.warnings[f"{category.__name__}: {message}"[:1000]] = None
         else:
             capture.warnings["[Further warnings are left out.]"] = None
+
+
+# The base of `redirect_stdout` and `redirect_stderr`, which take the stream from every thread.
+_Redirecting = vars(contextlib)["_RedirectStream"]
+_begin_for_all, _end_for_all = _Redirecting.__enter__, _Redirecting.__exit__
+
+
+def _begin_redirect(manager: Any) -> Any:
+    if not _capture():
+        return _begin_for_all(manager)
+    manager._old_targets.append(_routing.add_redirect(manager._stream, manager._new_target))
+    return manager._new_target
+
+
+def _end_redirect(manager: Any, *error: Any) -> None:
+    last = manager._old_targets[-1]
+    if isinstance(last, _Redirect) and last._owner is _current.get():
+        _routing.remove_redirect(manager._stream, manager._old_targets.pop())
+    else:
+        _end_for_all(manager, *error)
 
 
 def _capture_displays() -> None:

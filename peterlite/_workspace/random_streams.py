@@ -18,6 +18,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
+from types import SimpleNamespace
 from typing import Any
 
 from .._core.concurrency import Scope
@@ -213,7 +214,8 @@ class _Switch:
     """Loads the state of whoever is drawing into the global generators.
 
     On the main thread, loading it around the step is enough. Steps on other threads overlap, so
-    while one is open, the functions of both modules are replaced by ones that load it first.
+    while one is open, the functions of both modules are replaced by ones that load it first. So is
+    the lock of NumPy's generator, from which SciPy and others draw directly.
     """
 
     def __init__(self) -> None:
@@ -255,12 +257,11 @@ class _Switch:
     def _load(self, states: States) -> None:
         if states is not self._loaded:
             for module, generator in _globals().items():
-                with _without_draws(generator):
-                    self._loaded[module] = _state(generator)
-                    if module in states:
-                        _set_state(generator, states[module])
-                    else:  # until it is seeded, no draw may come from the state just saved
-                        _reseed(generator, _seed(os.urandom(16)))
+                self._loaded[module] = _state(generator)
+                if module in states:
+                    _set_state(generator, states[module])
+                else:  # until it is seeded, no draw may come from the state just saved
+                    _reseed(generator, _seed(os.urandom(16)))
             self._loaded = states
 
     def _replace_entropy(self) -> None:
@@ -294,11 +295,15 @@ class _Switch:
             ]
             if name == "random":  # for methods that were imported by name, which all call these
                 places += [(generator, "random"), (generator, "getrandbits")]
+            else:
+                _set_lock(generator, _SwitchingLock())
             for owner, key in places:
                 self._replaced.append((owner, key, vars(owner).get(key)))
                 setattr(owner, key, _Switched(getattr(owner, key), name, key))
 
     def _restore_functions(self) -> None:
+        if self._replaced and (generator := _globals().get("numpy.random")):
+            _set_lock(generator, generator._bit_generator.lock)
         while self._replaced:
             owner, key, function = self._replaced.pop()
             if function is None:
@@ -307,11 +312,27 @@ class _Switch:
                 setattr(owner, key, function)
 
 
-def _without_draws(generator: Any) -> contextlib.AbstractContextManager[object]:
-    """Hold off SciPy and others that draw directly. A draw during a switch would come up twice."""
-    if isinstance(generator, random.Random):
-        return contextlib.nullcontext()
-    return generator._bit_generator.lock  # type: ignore[no-any-return]
+class _SwitchingLock:
+    """Stands in for the lock that NumPy takes at each draw, to load the caller's state first."""
+
+    def __enter__(self) -> None:
+        # A thread that has the lock has loaded a state already, or is doing so.
+        is_loaded = _switch.lock._is_owned()  # type: ignore[attr-defined]
+        with _switch.lock:
+            if not is_loaded:
+                _switch.load_current()
+            _switch.lock.acquire()
+
+    def __exit__(self, *error: object) -> None:
+        _switch.lock.release()
+
+
+def _set_lock(generator: Any, lock: object) -> None:
+    """Give a `RandomState` another lock. It takes one only from a new bit generator."""
+    bits, state = generator._bit_generator, _state(generator)
+    generator.__init__(SimpleNamespace(capsule=bits.capsule, lock=lock))
+    generator._bit_generator = bits
+    _set_state(generator, state)
 
 
 def _is_importing() -> bool:

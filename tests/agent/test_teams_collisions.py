@@ -144,17 +144,53 @@ def test_children_draw_different_numbers_from_one_distribution(backend, seed):
     assert drawn[0] != drawn[1]
 
 
-def test_children_on_threads_never_repeat_a_number_that_scipy_has_drawn():
-    workspace = {"demand": pytest.importorskip("scipy.stats").norm(), "np": np}
-    model = scripted("peter.result([(demand.rvs(), np.random.rand())[0] for _ in range(200)])")
+@pytest.mark.parametrize("draw", ["demand.rvs()", "uniform()", "utils.resample(range(10**3))[0]"])
+def test_on_threads_draws_that_bypass_numpys_module_are_the_same_as_in_turn(draw):
+    workspace = {
+        "np": np,
+        "uniform": np.random.uniform,
+        "utils": pytest.importorskip("sklearn.utils"),
+    }
+    workspace["demand"] = pytest.importorskip("scipy.stats").norm()
+    model = scripted(f"peter.result([(float({draw}), np.random.randn()) for _ in range(50)])")
+
+    def drawn(**options):
+        np.random.seed(1)
+        first = np.random.randn()  # NumPy holds the second of this pair back
+        options |= {"parallel": 4, "mode": "yolo", "workspace": workspace, "model": model}
+        return first, peter("Go.", [1, 2, 3, 4], **options).value, np.random.randn()
+
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-6)
     try:
-        options = {"parallel": 4, "backend": "thread", "mode": "yolo", "workspace": workspace}
-        drawn = peter("Go.", [1, 2, 3, 4], model=model, **options).value
+        on_threads = drawn(backend="thread")
     finally:
         sys.setswitchinterval(interval)
-    assert len({number for numbers in drawn.values() for number in numbers}) == 800
+    assert on_threads == drawn()
+    assert len({pair for pairs in on_threads[1].values() for pair in pairs}) == 200
+
+
+def test_a_child_that_redirects_its_output_takes_no_other_childs(monkeypatch):
+    barrier, stdout = threading.Barrier(2, timeout=30), sys.stdout
+    monkeypatch.setitem(sys.modules, "meeting", SimpleNamespace(barrier=barrier))
+    code = """
+import contextlib, io, meeting
+meet = meeting.barrier.wait
+if item == 2: meet()
+with contextlib.redirect_stdout(io.StringIO()) as taken:
+    if item == 1: meet()
+    meet(); print("inside", item); meet()
+    if item == 2: meet()
+if item == 1: meet()
+print("outside", item)
+peter.result(taken.getvalue())
+"""
+    s = fan_out(scripted(code), backend="thread", workspace={})
+    assert list(s.value.values()) == ["inside 1\n", "inside 2\n"] and sys.stdout is stdout
+    assert [child.text.splitlines()[0] for child in s.children.values()] == [
+        "outside 1",
+        "outside 2",
+    ]
 
 
 def test_children_spawn_different_generators(backend):

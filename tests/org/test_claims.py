@@ -138,7 +138,6 @@ def test_a_file_outside_the_project_is_claimed_unless_it_is_a_librarys(
     [
         "os.environ['ACCOUNT'] = '4417'",
         "os.chdir('org')",
-        "import contextlib\nwith contextlib.redirect_stdout(None): pass",
         "import io, sys\nsys.stdout = io.StringIO()",
         "import json\njson.account = 4417",
         "import builtins\nbuiltins.account = 4417",

@@ -242,6 +242,25 @@ def test_streams_that_the_code_replaced_are_put_back():
     assert run_code(f"import io, sys\n{rewrap}\nprint('é')").splitlines()[0] == "é"
 
 
+def test_a_redirect_takes_only_the_codes_own_output(capsys):
+    inside, printed = threading.Event(), threading.Event()
+    host = threading.Thread(target=lambda: (inside.wait(30), print("host"), printed.set()))
+    host.start()
+    code = """
+import contextlib, io, sys
+before = sys.stdout
+with contextlib.redirect_stdout(io.StringIO()) as outer:
+    inside.set(), printed.wait(30)
+    print("outer"); print("kept", file=before)
+    with contextlib.redirect_stdout(None), contextlib.redirect_stderr(sys.stdout):
+        print("dropped")
+print(repr(outer.getvalue()))
+"""
+    said = run_code(code, {"inside": inside, "printed": printed})
+    host.join()
+    assert said.startswith("kept\n'outer\\n'\n") and capsys.readouterr().out == "host\n"
+
+
 def test_a_change_made_through_a_function_is_reported():
     exec("def grow(): xs.append(1)", workspace := {"xs": []})
     assert run_code("grow()", workspace) == "[mutated: xs]\n[xs: 1 added]"

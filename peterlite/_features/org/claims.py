@@ -62,10 +62,6 @@ class _OrgRule(Rule):
         return "the rule that keeps actors apart"
 
 
-# The analysis does not list these among the calls that change the process.
-_REDIRECTS = ("contextlib.redirect_stdout", "contextlib.redirect_stderr")
-
-
 class ProcessRule(_OrgRule):
     """Lets no code change the state of the process, which all actors share."""
 
@@ -79,7 +75,7 @@ class ProcessRule(_OrgRule):
         """Tell whether the effect does that, and not to a command or a connection."""
         # At level 1 are the options and seeds, which the gate keeps to the code's own steps.
         is_shared = bool(effect.variable) or (effect.category == "session" and effect.level > 1)
-        return (is_shared or effect.function in _REDIRECTS) and not (effect.command or effect.sql)
+        return is_shared and not (effect.command or effect.sql)
 
 
 class FileRule(_OrgRule):
