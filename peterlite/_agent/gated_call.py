@@ -591,7 +591,7 @@ def run_tool(gate: Gate, checked: CheckedCall, *, as_json: bool = False) -> Outc
     if _is_users(checked.tool):
         held, tool = gate.environment.inputs.held_secrets, {"": checked.tool.function}
         held.learn(tool)
-        held.after_step(tool, f"tool({checked.arguments})")
+        held.after_step(tool, f"tool({checked.arguments})", outcome.text)
         held.notice(outcome.text)
     return outcome
 

@@ -11,6 +11,7 @@ from itertools import dropwhile, pairwise, product, takewhile
 from typing import NamedTuple
 
 from .._core.risk import Effect, Risk, effects_of, summed
+from . import recipes
 from .paths import (
     Action,
     PathContext,
@@ -531,10 +532,31 @@ class ShellReader(Shell):
             self.touch("delete", given.operands)
 
     def _task_runner(self, given: Arguments) -> None:
-        """Note a delete of any file for a task such as `clean`, whose recipe is not read."""
+        """Note the deletes in a task's recipes. One named like `clean` may delete anything."""
         self.mentions(given.words)
-        if any(map(_DELETING_TASK.fullmatch, given.operands)) and not given.has("-n", "--dry-run"):
+        if given.has("-n", "--dry-run"):
+            return
+        if any(map(_DELETING_TASK.fullmatch, given.operands)):
             self.touch("delete", [COMPUTED])
+        shown, outer, start = self.command, (self.folders, self.is_lost), len(self.effects)
+        self.enter(given.options.get("-C") or given.options.get("--directory") or ".")
+        named = [given.options[one] for one in ("-f", "--file") if one in given.options]
+        names = named or recipes.FILE_NAMES.get(os.path.basename(shown.split()[0]), ())
+        for folder, name in product(self.folders, names):
+            text = _start_of(os.path.join(folder, name))
+            self.spend(len(text) // 20)
+            for line in recipes.commands(text, given.operands):
+                self._recipe_line(line)
+        deletes = (e for e in self.effects[start:] if e.category in ("file_delete", "critical"))
+        self.effects[start:] = [effect._replace(command=shown) for effect in deletes]
+        self.command, (self.folders, self.is_lost) = shown, outer
+
+    def _recipe_line(self, line: str) -> None:
+        try:
+            self.script(line)
+        except ValueError:  # such as a call of one of make's functions
+            self.spend(1)
+            self.skim([line])
 
     def _storage(self, given: Arguments) -> None:
         """Note a delete of any file if a program is told to delete something that is computed."""

@@ -589,8 +589,23 @@ def _check_missing(rule: Rule, pattern: str, project: str) -> None:
     elif folder == project and part == os.path.basename(project) and "/" in fixed:
         advice = f"A path starts inside the project, so leave out {part}/."
         raise _wrong_name(rule, part, advice)
+    elif near := _sharing_words(part, names):
+        _doubt(rule, f"There is no {part} in {folder}. Did you mean {near}?")
     elif below := below.rstrip("/"):
         _check_misplaced(rule, fixed, project, folder, part, below)
+
+
+def _sharing_words(name: str, known: Collection[str]) -> str | None:
+    """Return a known name that is this one with words added or left out, as raw is raw_data."""
+
+    def words(text: str) -> set[str]:
+        return set(re.split(r"[ _-]", text.lower()))
+
+    for other in sorted(known):
+        is_within = words(name) < words(other) or words(other) < words(name)
+        if is_within and all(map(str.isalpha, words(name) ^ words(other))):
+            return other
+    return None
 
 
 def _check_misplaced(

@@ -327,6 +327,10 @@ _CODE = re.compile(
 _SENTENCE = re.compile(
     r"(?:[A-Z][a-z]*|the|an?|your) [a-z']+ \w|(?:[a-z']+ ){1,9}(?:and|but|when|I|my|the) \w+ \w"
 )
+_STATUS = re.compile(  # of a password, in a ticket or a log
+    r"(?i)(?=.*\b(?:reset|expired|forgot(?:ten)?|invalid|incorrect|required|missing|locked)\b)"
+    r"[a-z]+(?: [a-z]+){0,5}"
+)
 # A passphrase seldom has one of these, and the description of a parameter seldom lacks one.
 _SMALL_WORD = re.compile(rf"(?i)\b(?:the|an?|your|to|for|of|if|when|is|by|with|or)\b|\b(?:{STEM})")
 _UUID = re.compile(r"(?:\d+:)?[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
@@ -608,6 +612,8 @@ def _is_prose(label: _Label, value: str, ahead: str) -> bool:
     if ":" not in label.joint or label.quote:
         return False
     goes_on = label.joint == ":" or re.match(r" \w", ahead[len(value) :])
+    if _STATUS.fullmatch(value):
+        return True
     if _SENTENCE.match(value):
         is_setting = label.starts_line and not label.name.istitle()
         return not is_setting or bool(_SMALL_WORD.search(value)) or len(value.split()) > 4

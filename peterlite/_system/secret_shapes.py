@@ -154,7 +154,11 @@ def _is_ordinary(name: str, value: str, in_column: bool) -> bool:
     is_in_keys = in_column and name.lower().endswith("key")
     is_code = is_in_keys and re.fullmatch(r"[A-Z\d_-]{1,12}|[A-Z]{1,5}(?:[-_]\d{1,8}){1,3}", value)
     is_number = re.fullmatch(r"-?\d{1,10}(?:\.\d+)?", value)
-    label = r"[A-Za-z ]{1,12}" if in_column else r"[a-z_]+_(?:id|key|name|code)"
+    label = (
+        r"[A-Za-z ]{1,12}|.+ .+|[a-z]+(?:[_-][a-z]+){1,3}"
+        if in_column
+        else r"[a-z_]+_(?:id|key|name|code)"
+    )
     is_label = re.fullmatch(label, value)
     return bool((is_code or is_number or is_label) and _COUNT_OR_ROW_KEY.search(_words(name)))
 

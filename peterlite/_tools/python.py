@@ -186,9 +186,9 @@ def _hide_held_secrets(
     """
     held, workspace = context.inputs.held_secrets, context.workspace
     held.learn({name: workspace.get(name) for name in made})
-    held.after_step(_variables_in(code, workspace), code)
-    shown = filter(None, [done.printed, *done.warnings, done.value, explained])
-    held.notice("\n".join(shown), code)
+    shown = "\n".join(filter(None, [done.printed, *done.warnings, done.value, explained]))
+    held.after_step(_variables_in(code, workspace), code, shown)
+    held.notice(shown, code)
     done.printed = redact_noticed(done.printed)
     done.warnings = list(map(redact_noticed, done.warnings))
     done.value = done.value and redact_noticed(done.value)

@@ -44,10 +44,12 @@ _BATCH = 1000  # fetched rows that are kept until they are searched
 _FOLDERS = 10_000  # below the one that a program searches
 _NOT_DATA = (".git", ".venv", "node_modules", "site-packages")
 _TITLE_LINES = 10  # at the top of a delimited file, among which its header is looked for
+_SHORTEST_TOKEN = 16  # characters of a secret in a column that otherwise holds words
 _START = 4  # characters, by which the cells of a long column are sifted
-_LOGIN = re.compile(r"[\w+:]{1,40}://(?P<login>[^\s/:@]*:(?P<password>[^\s/]{1,200}))@")
+_LOGIN = re.compile(r"[\w+:]{1,40}://(?P<login>(?P<user>[^\s/:@]*):(?P<password>[^\s/]{1,200}))@")
 _SPLITS_LOGIN = re.compile(r"""(?:split|partition)\(["'][:@]""")  # its pieces may be printed
 _LABEL = re.compile(r"[A-Za-z]{0,15}|[A-Za-z]*_[A-Za-z_]*|\[\w+\]")  # such as a column's name
+_SELECTED = re.compile(r"(?is)\bselect\s(.{1,1000}?)\sfrom\s")
 _ERROR = re.compile(r"(?:Caused by )?[\w.]*(?:Error|Exception)\b")
 _LEAVES = (str, bytes, int, float, type(None), date, timedelta)
 _DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".gz")
@@ -60,6 +62,7 @@ class _SecretColumn(NamedTuple):
     name: str
     cells: Collection[str]
     is_single: bool = False  # it is one value under that name, and not part of a table
+    user: str = ""  # whose password it is, if known
 
 
 class HeldSecrets:
@@ -67,7 +70,7 @@ class HeldSecrets:
 
     def __init__(self) -> None:
         self._cells: CellIndex | None = None  # those that are unlike any word or number
-        self._others: dict[tuple[str, bool], set[str]] = {}  # by name, and whether it is single
+        self._others: dict[tuple[str, bool, str], set[str]] = {}  # by the column's other fields
         # The files that the running step has opened, each with its database library or "".
         self._opened: dict[str, str] = {}
         self._programs: list[tuple[Any, str]] = []  # the command and folder of each that it ran
@@ -120,8 +123,8 @@ class HeldSecrets:
             if self._count() == known:
                 self._empty_searches[kind] += 1
 
-    def after_step(self, variables: Mapping[str, Any], code: str) -> None:
-        """Learn the secrets of the files and databases that code with these variables has used."""
+    def after_step(self, variables: Mapping[str, Any], code: str, printed: str) -> None:
+        """Learn the secrets of the files, databases and programs that this code has used."""
         opened, self._opened = self._opened, {}
         programs, self._programs = self._programs, []
         self._search_fetched()
@@ -131,12 +134,14 @@ class HeldSecrets:
             with audit.unobserved():
                 for command, folder in programs:
                     opened = _within_reach_of(command, folder) | opened
+                    for selected in _SELECTED.findall(str(command)):  # `psql -t` prints no header
+                        self._keep(_columns_selected(selected, printed))
                 self._search_sources(variables, code, opened)
 
     def notice(self, text: str, code: str = "") -> None:
         """Have each secret hidden that this text shows. `code` is what printed it."""
         self.notice_distinctive(text)
-        others = (_SecretColumn(n, cells, single) for (n, single), cells in self._others.items())
+        others = (_SecretColumn(key[0], cells, *key[1:]) for key, cells in self._others.items())
         _notice_columns(list(others), text, code)
 
     def notice_distinctive(self, text: str) -> None:
@@ -160,7 +165,7 @@ class HeldSecrets:
                     self._ordinary.add(names)
 
     def _keep(self, columns: Iterable[_SecretColumn]) -> None:
-        for name, cells, is_single in columns:
+        for name, cells, is_single, user in columns:
             from .secret_cells import CellIndex
 
             self._cells = index = self._cells or CellIndex()
@@ -169,7 +174,7 @@ class HeldSecrets:
             index.add(name, distinctive)
             # Under some names, a value counts alone that would not in a column.
             if others := cells if is_single else new - distinctive:
-                self._others.setdefault((name, is_single), set()).update(others)
+                self._others.setdefault((name, is_single, user), set()).update(others)
 
     def _search_sources(
         self, variables: Mapping[str, Any], code: str, opened: dict[str, str]
@@ -240,7 +245,7 @@ def refuse_secret_column(inputs: Any) -> None:
 
 def _notice_columns(columns: list[_SecretColumn], text: str, code: str = "") -> None:
     starts = {text[place : place + _START] for place in range(len(text) if columns else 0)}
-    for name, cells, is_single in columns:
+    for name, cells, is_single, user in columns:
         shown = [cell for cell in cells if cell[:_START] in starts and cell in text]
         if not is_single:
             secrets.notice_cells(name, shown, text)
@@ -248,20 +253,23 @@ def _notice_columns(columns: list[_SecretColumn], text: str, code: str = "") -> 
         for value in shown:
             secrets.notice(name, value)
             if not is_distinctive(value):
-                secrets.notice_cells(name, [value], _lines_about(name, text, code))
+                secrets.notice_cells(name, [value], _lines_about(name, user, text, code))
 
 
-def _lines_about(name: str, text: str, code: str) -> str:
+def _lines_about(name: str, user: str, text: str, code: str) -> str:
     """Return the lines in which a plain word is likely to be the secret of this name."""
     is_printed = re.search(rf"""\bprint\b.*(?:[\[(]["']|[.,({{ ]){re.escape(name)}\b""", code)
     if is_printed or ".values()" in code:
         return text
     is_used = re.search(rf"\b{re.escape(name)}\b", code)  # so an error may quote it
-    cues = (name, "//") if _SPLITS_LOGIN.search(code) else (name,)
+    cues = [name, "//"] if _SPLITS_LOGIN.search(code) else [name]
+    login = re.compile(rf"\b{re.escape(user)}\b")
     return "\n".join(
         line
         for line in text.splitlines()
-        if any(cue in line for cue in cues) or (is_used and _ERROR.match(line))
+        if any(cue in line for cue in cues)
+        or (user and login.search(line))
+        or (is_used and _ERROR.match(line))
     )
 
 
@@ -284,7 +292,7 @@ def _password_in(address: str) -> Iterator[_SecretColumn]:
     if not password.isalpha():
         yield _SecretColumn("password", [password])
     elif address.count(password) == 1:
-        yield _SecretColumn("password", [password], is_single=True)
+        yield _SecretColumn("password", [password], is_single=True, user=found["user"])
         yield _SecretColumn("password", [found["login"]])
 
 
@@ -308,7 +316,7 @@ def _secret_columns(
     rows: Callable[[], Iterable[Sequence[Any]]],
     column: Callable[[int], Iterable[Any]] | None = None,
 ) -> list[_SecretColumn]:
-    """Return the columns whose name and first rows mark them as secret. Only they are read whole.
+    """Return the columns whose name and values mark them as secret.
 
     `column` reads one by its position, if that is quicker than reading the `rows`.
     """
@@ -319,10 +327,15 @@ def _secret_columns(
     ordinary = {text for text in texts if text.isalpha() or text.isdigit()}
     found = []
     for at in suspects:
-        if _may_be_secret(names[at], [row[at] for row in first if len(row) > at]):
-            cells = column(at) if column else (row[at] for row in rows() if len(row) > at)
-            secret = {cell for cell in cells if isinstance(cell, str)}
-            found.append(_SecretColumn(names[at], secret - ordinary))
+        top = [row[at] for row in first if len(row) > at]
+        if _holds_ids(names[at], top):
+            continue
+        cells = column(at) if column else (row[at] for row in rows() if len(row) > at)
+        held = {cell for cell in cells if isinstance(cell, str)}
+        if not (always_holds_secret(names[at]) or _has_secret(names[at], top)):
+            long = (cell for cell in held if len(cell) >= _SHORTEST_TOKEN and is_distinctive(cell))
+            held = {cell for cell in long if _has_secret(names[at], [cell])}
+        found.append(_SecretColumn(names[at], held - ordinary))
     return found
 
 
@@ -331,13 +344,15 @@ def _is_suspect(name: object) -> bool:
     return isinstance(name, str) and len(name.split()) <= 3 and bool(name_kind(name))
 
 
-def _may_be_secret(name: str, first: list[Any]) -> bool:
-    """Tell whether a column's first cells hold a secret, or tell nothing by being all alike."""
-    texts = {cell for cell in first if isinstance(cell, str) and not is_placeholder(cell)}
-    if texts:
-        is_uniform = len(texts) == 1 and len(first) == _SEARCHED
-        return is_uniform or any(is_secret(name, text, in_column=True) for text in texts)
-    return all(not isinstance(cell, int) and is_placeholder(str(cell)) for cell in first)
+def _has_secret(name: str, cells: list[Any]) -> bool:
+    return any(isinstance(cell, str) and is_secret(name, cell, in_column=True) for cell in cells)
+
+
+def _holds_ids(name: str, top: list[Any]) -> bool:
+    """Tell whether a column starts with numbers or codes that are no secrets, as keys of rows."""
+    filled = (str(cell) for cell in top if not is_placeholder(str(cell)))
+    codes = {text for text in filled if re.search(r"\d", text)}
+    return 2 * len(codes) > len(top) and not _has_secret(name, top)
 
 
 def _columns_in_object(obj: Any) -> list[_SecretColumn]:
@@ -405,6 +420,20 @@ def _columns_in_cells(obj: Any) -> list[_SecretColumn]:
     return []
 
 
+def _columns_selected(selected: str, printed: str) -> list[_SecretColumn]:
+    """Find the secret columns of printed rows, given the list after SELECT that asked for them."""
+    expressions = re.sub(r"\([^()]*\)", "", selected).split(",")
+    names = [["", *re.findall(r"\w+", expression)][-1] for expression in expressions]
+    if not any(map(_is_suspect, names)):
+        return []
+    lines = (
+        [cell.strip(" '\r") for cell in re.split(r"[|,\t]|\\t", line)]
+        for line in re.split(r"\n|\\n", printed)
+    )
+    rows = [row for row in lines if len(row) == len(names) and " " not in row[-1]]
+    return _secret_columns(names, lambda: (row for row in rows if row != names))
+
+
 def _select(connection: Any, table: str, what: str, limit: str = "") -> Any:
     return query(connection, f"SELECT {what} FROM {table} {limit}")
 
@@ -413,7 +442,7 @@ def _columns_in_table(names: list[str], select: Callable[..., Any]) -> list[_Sec
     return _secret_columns(
         names,
         lambda: select("*", f"LIMIT {_SEARCHED}").fetchall(),
-        lambda at: (cell for (cell,) in select(quoted(names[at])).fetchall()),
+        lambda at: (cell for (cell,) in select(f"DISTINCT {quoted(names[at])}").fetchall()),
     )
 
 

@@ -437,6 +437,65 @@ def test_a_task_that_is_named_for_deleting_may_delete_anything(task, level):
     assert risk(f"peter.sh('make {task}')").level == level
 
 
+MAKEFILE = """\
+OUT := build  # made again each time
+FAR = $(OUT)/../../outside
+.PHONY: all reset
+all: report.pdf
+
+report.pdf: data.csv
+\t$(PYTHON) report.py > $@
+
+\t@rm -f $(OUT)/old.aux
+%.csv: ; $(RM) $@
+reset:
+\t-rm -rf \\
+\t  $(FAR)
+wipe:
+\tfor d in $(DIRS); do rm -r $$d; done
+fresh: reset all
+again:
+\t$(MAKE) -C sub
+objects:
+\t$(RM) $(patsubst %.c,%.o,$(wildcard *.c))
+"""
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("make", "runs"),
+        ("make -j4 report.pdf", "runs"),
+        ("make -n reset", "runs"),
+        ("make report.pdf OUT=../outside", "asks"),
+        ("make reset", "asks"),
+        ("make wipe", "asks"),
+        ("make fresh", "asks"),
+        ("make again", "asks"),
+        ("make objects", "asks"),
+        ("make -f sub/Makefile", "asks"),
+        ("cd sub && make", "asks"),
+        ("just build", "runs"),
+        ("just redo", "asks"),
+    ],
+)
+def test_the_deletes_in_a_recipe_count(command, expected, ending):
+    Path("sub").mkdir()
+    Path("Makefile").write_text(MAKEFILE, newline=ending)
+    Path("sub/Makefile").write_text("all:\n\trm ../../outside/keep.txt\n", newline=ending)
+    just = "build:\n    rm -f a.o\ndrop dir='x':\n    rm -r {{ dir }}\nredo: drop build\n"
+    Path("justfile").write_text(just, newline=ending)
+    assert fate(f"peter.sh({command!r})", "auto") == expected
+
+
+@pytest.mark.parametrize("path", ["build/old.aux", "*.csv"])
+def test_a_rule_covers_what_a_recipe_deletes(path):
+    Path("Makefile").write_text(MAKEFILE)
+    permissions(deny=[f"write({path})"])
+    assert fate("peter.sh('make')", "auto") == "refused"
+
+
 def test_clearing_the_workspace_asks_even_in_yolo():
     workspace = {"a": 1, "b": 2}
     assert fate("globals().clear()", "yolo", workspace=workspace) == "asks"

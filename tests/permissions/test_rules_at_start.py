@@ -76,6 +76,8 @@ def test_a_rule_that_would_protect_nothing_stops_the_run(rule, spelling):
         ("write(work/data/raw/**)", "Did you mean data/raw"),
         ("write(sales)", r"python\(var:sales\)"),
         ("write(data/raw/a.tsv)", "Did you mean a.csv"),
+        ("write(data/raw_data/**)", "Did you mean raw"),
+        ("write(source-data/**)", "Did you mean data"),
         ("write(dat/**)", "Did you mean data"),
         ("python(var:saless)", "Did you mean sales"),
         ("python(fn:rm)", r"python\(sh:rm\)"),

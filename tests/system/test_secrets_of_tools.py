@@ -2,10 +2,12 @@
 
 import json
 import re
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support import py, results, unreachable
+from support import act, py, results, unreachable
 from support.mcp_server import command
 
 from peterlite import FakeModel, McpServer, PeterWarning, cassette, peter
@@ -57,11 +59,55 @@ def shown_by(code, **workspace):
         ("print(url.split('//')[1].split('@'))", "bluebell"),
         ("print(url.partition('@')[0].split(':'))", "marigold"),
         ("import urllib.parse as p; u = p.urlparse(url); print(u.username, u.password)", "tulips"),
+        ("import re; print(re.findall(r'\\w+', url))", "primrose"),
     ],
 )
 def test_a_plain_password_that_is_split_out_of_a_url_is_hidden(code, word):
     shown = shown_by(code, url=f"postgresql://app:{word}@db/x")
     assert word not in shown and "[secret:password]" in shown
+
+
+@pytest.mark.posix_only("It runs a shell script.")
+@pytest.mark.parametrize("show", ["print({})", "{}.stdout"])
+@pytest.mark.parametrize(
+    ("columns", "row"),
+    [("id, u.password, city", " 7 | {} | Lisbon"), ("city, lower(a, b) as api_key", "Lisbon\t{}")],
+)
+def test_a_secret_that_a_client_prints_without_a_heading_is_hidden(columns, row, show):
+    secret = f"Zq7{len(columns)}x{len(show)}Kd2w"
+    Path("client").write_text(f"echo '{row.format(secret)}'")
+    command = f'sh client -t -c "select {columns} from users u"'
+    shown = results(act(show.format(f"peter.sh({command!r})")))[0]
+    assert secret not in shown and "[secret:" in shown and "Lisbon" in shown
+
+
+@pytest.mark.parametrize("source", ["records", "file", "database"])
+def test_a_token_far_down_a_column_of_words_is_hidden(source):
+    token = f"q8Zr3Lk0Xw5Tn7Bv{len(source)}c"
+    words = ["revoked", "expired", "pending"] * 500 + [token]
+    Path("logins.csv").write_text("user,token\n" + "".join(f"ann,{word}\n" for word in words))
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.execute("create table logins (token)")
+        db.executemany("insert into logins values (?)", zip(words))
+        code = {
+            "records": "print(*[row['token'] for row in rows[-2:]])",
+            "file": "print(*open('logins.csv').read().split()[-2:])",
+            "database": "print(db.execute('select * from logins').fetchall()[-2:])",
+        }
+        shown = shown_by(code[source], db=db, rows=[{"token": word} for word in words])
+    assert token not in shown and "pending" in shown
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Password: reset link expired",
+        "password: required",
+        "client_key,n\nacme-corp,1\nInitech Holdings Ltd,2",
+    ],
+)
+def test_a_status_or_a_name_under_a_secrets_label_stays_whole(text):
+    assert shown_by("print(text)", text=text).startswith(text)
 
 
 def test_a_plain_password_of_a_url_stays_whole_as_data():
