@@ -37,8 +37,6 @@ _EXPECTED = {
 # In the project: what is not read where it is, and its right place.
 _MISPLACED = {
     f"{places.FOLDER}/AGENTS.md": "AGENTS.md",
-    f"{places.FOLDER}/agents.md": "AGENTS.md",
-    f"{places.FOLDER}/Agents.md": "AGENTS.md",
     ".mcp-servers.json": ".mcp.json",
     f"{places.FOLDER}/CLAUDE.md": "CLAUDE.md",
     f"{places.FOLDER}/instructions.md": "AGENTS.md",
@@ -147,9 +145,13 @@ def check_places(root: Path) -> None:
                         f"{root / places.SETTINGS}, which `python -m peterlite init` makes."
                     )
     for wrong, right in _MISPLACED.items():
-        is_there = wrong.partition("/")[0] in present and os.path.exists(root / wrong)
-        if is_there and not os.path.samefile(root, places.home()):
-            warn_once(f"{root / wrong} is not read. Move what it holds to {root / right}.")
+        parent, name = os.path.split(wrong)
+        if parent and parent not in present:
+            continue
+        for found in listing(str(root / parent)) if parent else present:
+            if found.lower() == name.lower() and not os.path.samefile(root, places.home()):
+                path = root / parent / found
+                warn_once(f"{path} is not read. Move what it holds to {root / right}.")
 
 
 def check_folder(folder: str, expected: tuple[str, ...], *, is_ours: bool = False) -> None:

@@ -98,6 +98,20 @@ def follow_job(submit: Any, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
     return future
 
 
+def follow_async_job(apply: Any, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Give a job to a pool of `multiprocessing`, and note if it fails with no callback for that."""
+    import inspect
+
+    given = inspect.signature(apply).bind(pool, *args, **kwargs).arguments
+    errors, starter = thread_errors.get(ThreadErrors()), _starter()
+    known = errors.pools.setdefault(id(pool), _JobPool(pool))
+    if not given.get("error_callback"):
+        given["error_callback"] = lambda error: errors.add(starter, error, known)
+    result = apply(**given)
+    _jobs[result] = known
+    return result
+
+
 def ask_after_job(method: Any, future: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a method by which code attends to a job."""
     _jobs.get(future, _JobPool()).is_attended = True
@@ -556,6 +570,10 @@ _OTHERS: dict[str, list[tuple[Any, str]]] = {
     "concurrent.futures.process": [(follow_job, "ProcessPoolExecutor.submit")],
     "subprocess": [(start_process, "Popen.__init__")],
     "multiprocessing.process": [(start_worker, "BaseProcess.start")],
+    "multiprocessing.pool": [
+        (follow_async_job, "Pool.apply_async Pool.map_async Pool.starmap_async"),
+        (ask_after_job, "ApplyResult.get ApplyResult.successful"),
+    ],
     "os": [(run_command, "system")],
     "random": [(functools.partial(_seed, "random"), "seed setstate")],
     "numpy.random": [(functools.partial(_seed, "numpy.random"), "seed set_state")],

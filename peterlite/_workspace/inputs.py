@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import linecache
 import numbers
 import os
 import re
@@ -44,6 +45,7 @@ _RUNS_SQL = re.compile(r"\.(?:sql|execute|query)\(")
 _DOTTED = re.compile(r"(?<![\w.])\w+(?:\.\w+){1,5}")
 _IMPORTED = re.compile(r"\bfrom ([\w.]+) import (\([^)]*|[\w, ]+)")
 _ASSIGNED = re.compile(rf"({_DOTTED.pattern}) *[-+]?=(?!=)")
+_FILLS = r"(?:\[.*\] *[-+|]?=(?!=)|(?:\[.*\])?\.(?:add|append|extend|insert|setdefault|update)\()"
 _CONTAINERS = (list, tuple, dict, set, frozenset)
 _YEAR = 365 * 24 * 3600
 _MOST_ITEMS, _MOST_CHARACTERS = 200, 10_000  # of a value, searched for paths and secrets
@@ -237,9 +239,17 @@ def _with_constants(attribute: str, held: dict[str, Any]) -> list[str]:
     used = {name: held[name] for name in reached([attribute], held) if name in held}
     codes = (one.__code__ for one in used.values() if isinstance(one, FunctionType))
     varying = {name for code in codes for name in globals_of(code, assigned=True)}
-    varying.update(name for name in used if isinstance(used[name], _CONTAINERS))  # often a cache
+    containers = (name for name in used if isinstance(used[name], _CONTAINERS))
+    varying.update(name for name in containers if _may_be_cache(name, held))
     varying.discard(attribute)
     return [name for name in used if name not in varying and _is_portable(name, used[name])]
+
+
+def _may_be_cache(name: str, module: dict[str, Any]) -> bool:
+    """Tell whether a module's functions may fill this container, going by its source."""
+    source = "".join(linecache.getlines(module.get("__file__") or ""))
+    is_filled = re.search(rf"(?m)^[ \t].*\b{name}{_FILLS}", source)
+    return bool(is_filled or not source or not module[name])
 
 
 def _dotted_names(code: str, workspace: dict[str, Any], *, with_imports: bool) -> Iterator[str]:

@@ -167,6 +167,10 @@ thread.start()"""
         ("ThreadPoolExecutor().submit(share, 0).exception(); pool.submit(share, 0)", True),
         ("pool.submit(share, 1).result(); pool.submit(share, 0)", False),
         ("pool.submit(share, 1).result()", False),
+        ("other.apply_async(share, [0]).wait()", True),
+        ("other.map_async(share, [1, 0], 1).wait()", True),
+        ("other.apply_async(share, [0], error_callback=str).wait()", False),
+        ("job = other.starmap_async(share, [[0]]); job.wait(); job.successful()", False),
         ("[pool.submit(share, n).exception() for n in (1, 0, 2)]", False),
         ("pool.submit(share, 0).add_done_callback(lambda job: job.exception())", False),
         ("try: list(pool.map(share, [0, 0]))\n    except ZeroDivisionError: pass", False),
@@ -175,9 +179,10 @@ thread.start()"""
 def test_a_pool_job_fails_its_step_unless_the_code_asks_after_its_pools_jobs(jobs, fails):
     code = f"""
 from concurrent.futures import ThreadPoolExecutor, wait
+from multiprocessing.pool import ThreadPool
 shares = []
 def share(n): shares.append(1 / n)
-with ThreadPoolExecutor(2) as pool:
+with ThreadPoolExecutor(2) as pool, ThreadPool(2) as other:
     {jobs}"""
     s = peter("Go.", model=FakeModel([py(code), "Done."]), mode="auto")
     assert ("ZeroDivisionError" in results(s)[0] and s.messages[2].is_error) == fails

@@ -460,3 +460,20 @@ def test_what_a_modules_function_keeps_for_itself_is_no_input():
 
     record("n = rates.get() + len(rates.PLACES)", workspace=rates(os.path.abspath("a")))
     replay(workspace=rates(os.path.abspath("b")))
+
+
+def test_a_table_behind_a_modules_function_is_an_input_and_its_cache_is_not():
+    def rates(rate, seen):
+        Path("rates.py").write_text(
+            f"RATES, SEEN = {{'usd': {rate}}}, {{'eur': {seen}}}\n"
+            "def convert(rows):\n    SEEN['usd'] = rows[0] = RATES['usd']\n"
+        )
+        module = types.ModuleType("rates")
+        vars(module).update(__file__=os.path.abspath("rates.py"))
+        exec(Path("rates.py").read_text(), vars(module))
+        return {"rates": module, "rows": [0]}
+
+    record("rates.convert(rows)", workspace=rates(2, seen=1))
+    replay(workspace=rates(2, seen=5))
+    with pytest.raises(DriftError, match="RATES"):
+        replay(workspace=rates(3, seen=1))

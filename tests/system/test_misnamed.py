@@ -44,6 +44,8 @@ def write(name, text=SKILL):
         ("peterlite.toml", "settings.toml"),
         (".peter/settings.toml", "settings.toml"),
         (".peterlite/instructions.md", "AGENTS.md"),
+        (".peterlite/Agents.MD", "AGENTS.md"),
+        (".claude/claude.md", "CLAUDE.md"),
         (".agent/skills/a/SKILL.md", "Move .*agents"),
         ("mcp.json", ".mcp.json"),
         (".peterlite/.mcp.json", "mcp.json"),

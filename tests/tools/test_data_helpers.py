@@ -383,6 +383,14 @@ def test_duckdb_reads_times_in_a_zone_that_has_no_name(zone):
     assert list(found.t) == list(local)
 
 
+@pytest.mark.parametrize(("other", "hours"), [("Asia/Tokyo", [1, 1]), ("Asia/Dubai", [16, 21])])
+def test_times_held_as_objects_are_read_in_their_zone_or_in_utc(other, hours):
+    pd = pytest.importorskip("pandas")
+    times = [pd.Timestamp("2024-01-31 01:00", tz=zone) for zone in ("Asia/Tokyo", other)]
+    frame = pd.DataFrame({"t": pd.Series([None, *times], dtype=object)})
+    assert list(peter.sql("select hour(t) h from f where t is not null", f=frame).h) == hours
+
+
 def test_duckdb_refuses_an_offset_that_no_zone_has():
     pd = pytest.importorskip("pandas")
     frame = pd.DataFrame({"at": [pd.Timestamp("2024-01-31 23:50+00:17")], "n": 1})

@@ -223,6 +223,12 @@ def _zone_name(database: Any, column: Any) -> str:
 
     DuckDB takes only names, and would misread an offset such as "UTC+05:30".
     """
+    if str(column.dtype) == "object":
+        if not any(getattr(cell, "tzinfo", None) for cell in column.dropna().head(1)):
+            return ""
+        column = column.infer_objects()
+        if str(column.dtype) == "object":  # its times are in several zones
+            return "UTC"
     if not getattr(getattr(column.dtype, "pyarrow_dtype", column.dtype), "tz", None):
         return getattr(column.dtype, "time_zone", None) or ""  # polars has only named ones
     zone = column.dt.tz
