@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Generator
 from typing import Any
 
+from .._analysis.paths import shown_path
 from .._core.errors import PeterError
 from .._core.messages import Event, Message, ToolCall
 from .._tools import gated
@@ -40,11 +40,8 @@ class Subagent(Turn):
         """Say so if it has written a file that another sub-agent of the same turn wrote."""
         assert self.parent
         writers = self.parent.state.setdefault(Subagent, {})
-        files = [
-            path
-            for path in self.checkpoint.changes.files
-            if os.path.isfile(self.environment.project / path)
-        ]
+        project = str(self.environment.project)
+        files = [shown_path(path, project) for path in sorted(self.checkpoint.contested_files())]
         shared = [path for path in files if writers.get(path, self.session_id) != self.session_id]
         writers |= dict.fromkeys(files, self.session_id)
         if shared:

@@ -227,7 +227,7 @@ class Turn(Gate):
                 self.record.value = None  # until the result is applied
             raise
         if not self.parent:  # what a child writes is its parent's too
-            self._files.announce(self.checkpoint.announced)
+            self._files.announce(self.checkpoint.contested_files())
         if self._value_is_new and self.options.returns is None:
             self.record.value = self.value
         self.replay_context.results.append(outcome.evidence)

@@ -4,10 +4,12 @@ import asyncio
 import os
 import re
 import socket
+import sqlite3
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -472,3 +474,27 @@ def test_a_run_is_told_when_another_overwrites_its_file_meanwhile():
         for s in (first, second, apart, later):
             s.wait()
     assert ["wrote out.csv" in str(s.reason) for s in (first, second, apart, later)] == [1, 0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("code", "is_told"),
+    [
+        (
+            "db = sqlite3.connect('a.db'); db.execute('insert into t values (1)'); db.commit()"
+            "; db.close()",
+            False,
+        ),
+        ('subprocess.run([sys.executable, \'-c\', \'open("out.txt", "w").write("x")\'])', True),
+    ],
+)
+def test_overlapping_runs_collide_in_a_programs_file_but_not_in_a_database(code, is_told, recwarn):
+    with closing(sqlite3.connect("a.db")) as db:
+        db.execute("create table t (n)")
+    steps = [py(f"import sqlite3, subprocess, sys\n{code}"), "Done."]
+    runs = [
+        peter("Go.", model=FakeModel(steps), mode="auto", workspace={}, run=False) for _ in "ab"
+    ]
+    for s in runs:
+        s.step()
+    assert ("Another run wrote" in str(runs[0].wait().reason)) == is_told
+    runs[1].wait()

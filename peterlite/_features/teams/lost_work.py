@@ -38,9 +38,8 @@ def places_written(turn: Member) -> list[str]:
 
 def _files_changed(turn: Member) -> list[str]:
     """List the files that a child changed, without the folders that it made."""
-    rewritten = map(Path, turn.checkpoint.announced.intersection(turn.checkpoint.written_files()))
-    changed = _paths_changed(turn).union(rewritten)  # even as it was, since a sibling's is not
-    changed -= _database_files(turn)  # whose engine keeps all writes
+    changed = set(map(Path, [*turn.checkpoint.contested_files(), *turn.workers_files]))
+    changed -= _database_files(turn)
     effects = _effects(turn)
     if not is_inline(turn.backend) and any(e.native or e.category == "process" for e in effects):
         # Its writes were found by comparing the folder, which shows those of the others too.
@@ -52,15 +51,10 @@ def _files_changed(turn: Member) -> list[str]:
     return [_shown(turn, path) for path in sorted(changed) if not os.path.isdir(path)]
 
 
-def _paths_changed(turn: Member) -> set[Path]:
-    project = turn.conversation.project
-    return {project / path for path in (*turn.checkpoint.changes.files, *turn.workers_files)}
-
-
 def _database_files(turn: Member) -> set[Path]:
     """Return the files that a child changed through a database's engine."""
-    in_worker = _paths_changed(turn).intersection(map(Path, turn.workers_databases))
-    return in_worker.union(map(Path, turn.checkpoint.written_databases()))
+    in_worker = turn.workers_databases & {*turn.workers_files, *turn.checkpoint.written_files()}
+    return set(map(Path, [*in_worker, *turn.checkpoint.written_databases()]))
 
 
 def _tables_replaced(turn: Member) -> list[str]:

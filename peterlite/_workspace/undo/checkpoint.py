@@ -241,6 +241,14 @@ class Checkpoint:
             own = ((p, entry) for p, entry in files.entries.items() if p not in files.unattributed)
             return [p for p, (old, new) in own if old.stamp != new.stamp or not old.matches(new)]
 
+    def contested_files(self) -> set[str]:
+        """Return the written files in which another agent's write would replace the turn's work.
+
+        That leaves out folders, and databases, whose engine keeps the writes of both.
+        """
+        written = self.written_files() if self._file_part else ()
+        return {path for path in written if not os.path.isdir(path)} - {*self.written_databases()}
+
     def created_files(self) -> list[str]:
         """List the paths that the turn is known to have created."""
         with self._lock:
