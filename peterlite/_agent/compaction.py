@@ -29,8 +29,11 @@ _MOST_WORDS = 1000
 _TRIES = 3
 _UNFINISHED = {"length": "cut off", "other": "cut off", "refusal": "refused"}
 _UNFINISHED |= {"tool_calls": "a call of a tool"}
-# Reasoning, a call, a heading or a fence.
-_NO_NOTES = re.compile(r"(?ms)<(think|thinking|tool_call)>.*?(?:</\1>|\Z)|^(?:#+ |```)[^\n]{0,20}$")
+# Reasoning, a call, a fence, a heading, or words that only lead up to the notes.
+_NO_NOTES = re.compile(
+    r"(?ms)<(think|thinking|tool_call)>.*?(?:</\1>|\Z)"
+    r"|^(?:```[^\n]{0,20}|#+ [^\n\d]{0,60}|[^\n\d]{0,60}:\**) *$"
+)
 _INSTRUCTIONS = """\
 Below is a transcript of an analyst working for a user in a live Python session. Write the notes \
 that the analyst needs to carry on without it: results found, with their exact figures; decisions \

@@ -80,6 +80,8 @@ class Shell:
         self.folders = [path_context.cwd]  # a cd may fail, or end with its subshell
         self.is_lost = False  # it may be in a folder that cannot be known
         self.links: list[str] = []  # that it makes, so that where they lead cannot be looked up
+        self.exported = set(os.environ)  # and the variables that it sets
+        self.tasks: set[tuple[str, ...]] = set()  # each task runner's file and goals, once read
         self.effects: list[Effect] = []
         self.command = ""  # the one being read
         self.input: list[str] = []  # its here-documents, or else the input of the whole script
@@ -326,6 +328,7 @@ class Shell:
 
     def set_variable(self, name: str) -> None:
         """Note the effect of setting an environment variable."""
+        self.exported.add(name)
         effect = variable_effect(None if COMPUTED in name else name)
         if effect.alarm:
             self.note(effect)
@@ -534,7 +537,7 @@ class ShellReader(Shell):
     def _task_runner(self, given: Arguments) -> None:
         """Note the deletes in a task's recipes. One named like `clean` may delete anything."""
         self.mentions(given.words)
-        if given.has("-n", "--dry-run"):
+        if given.has("-n", "--dry-run", "--list", "--summary", "--show", "--help", "--version"):
             return
         if any(map(_DELETING_TASK.fullmatch, given.operands)):
             self.touch("delete", [COMPUTED])
@@ -543,13 +546,20 @@ class ShellReader(Shell):
         named = [given.options[one] for one in ("-f", "--file") if one in given.options]
         names = named or recipes.FILE_NAMES.get(os.path.basename(shown.split()[0]), ())
         for folder, name in product(self.folders, names):
-            text = _start_of(os.path.join(folder, name))
-            self.spend(len(text) // 20)
-            for line in recipes.commands(text, given.operands):
-                self._recipe_line(line)
+            task = (os.path.join(folder, name), *given.operands)
+            if task not in self.tasks:  # a recipe may run its own file again
+                self.tasks.add(task)
+                text = recipes.with_includes(task[0], self._task_file)
+                for line in recipes.commands(text, given.operands, self.exported):
+                    self._recipe_line(line)
         deletes = (e for e in self.effects[start:] if e.category in ("file_delete", "critical"))
         self.effects[start:] = [effect._replace(command=shown) for effect in deletes]
         self.command, (self.folders, self.is_lost) = shown, outer
+
+    def _task_file(self, path: str) -> str:
+        text = _start_of(path)
+        self.spend(10 + len(text) // 20)
+        return text
 
     def _recipe_line(self, line: str) -> None:
         try:

@@ -23,18 +23,26 @@ from .audit import add_hook, database, is_watching, report, resolved, unobserved
 
 
 class ThreadErrors:
-    """Collects the errors that end the threads and pool jobs of watched code."""
+    """Collects the errors that end the threads, processes and pool jobs of watched code."""
 
     def __init__(self) -> None:
         self._found: list[tuple[CodeType, BaseException, _JobPool]] = []
+        self.workers: list[tuple[CodeType, Any]] = []  # processes, each with what started it
         self.pools: dict[int, _JobPool] = {}  # by the executor's id
 
     def add(self, starter: CodeType, error: BaseException, pool: _JobPool) -> None:
         """Note an error, with the code that started its thread or job."""
         self._found.append((starter, error, pool))
 
-    def take(self) -> list[tuple[CodeType, BaseException]]:
-        """Return the errors that no code looks for, and forget them all."""
+    def take(self, code: str) -> list[tuple[CodeType, BaseException]]:
+        """Return the errors that the step with this code did not look for, and forget them all."""
+        workers, self.workers = self.workers, []
+        for starter, worker in workers:
+            if (status := worker.poll()) is None:
+                self.workers.append((starter, worker))
+            elif status > 0 and "exitcode" not in code:
+                error = ChildProcessError(f"A process ended with status {status}.")
+                self.add(starter, error, _JobPool())
         found, self._found, self.pools = self._found, [], {}
         return [(starter, error) for starter, error, pool in found if not pool.is_attended]
 
@@ -146,6 +154,7 @@ def start_worker(start: Any, worker: Any) -> None:
     start(worker)
     if not type(worker).__module__.startswith("joblib."):
         report("started", worker._popen)
+        thread_errors.get(ThreadErrors()).workers.append((_starter(), worker._popen))
 
 
 def _replacements() -> dict[str, str]:

@@ -256,6 +256,7 @@ _IN_SETTINGS = re.compile(
     rf"|(?:, | and | with )password) +({_WORD_AND_NUMBER})"
     r"|(?:api key|\bmy (?:\w{1,20} )?(?:key|token) is|\buse token) +"
     r"(?!0x)(?=[a-z]*\d)([a-z\d]{20,200})\b"
+    rf"|\bpassword\(({_MIXED})\)"  # Stata's options
     r"|(?:pwd|password)%3d((?:(?!%3b)[\w%.+~-]){1,200})"  # in a quoted connection string
 )
 # A block of YAML, a section of TOML or a dict that holds several secrets, and each value in it.
@@ -329,7 +330,7 @@ _SENTENCE = re.compile(
 )
 _STATUS = re.compile(  # of a password, in a ticket or a log
     r"(?i)(?=.*\b(?:reset|expired|forgot(?:ten)?|invalid|incorrect|required|missing|locked)\b)"
-    r"[a-z]+(?: [a-z]+){0,5}"
+    r"[a-z]+(?: [a-z]+){0,2}"
 )
 # A passphrase seldom has one of these, and the description of a parameter seldom lacks one.
 _SMALL_WORD = re.compile(rf"(?i)\b(?:the|an?|your|to|for|of|if|when|is|by|with|or)\b|\b(?:{STEM})")
@@ -612,10 +613,10 @@ def _is_prose(label: _Label, value: str, ahead: str) -> bool:
     if ":" not in label.joint or label.quote:
         return False
     goes_on = label.joint == ":" or re.match(r" \w", ahead[len(value) :])
-    if _STATUS.fullmatch(value):
+    is_setting = label.starts_line and not label.name.istitle()
+    if _STATUS.fullmatch(value) and not is_setting:
         return True
     if _SENTENCE.match(value):
-        is_setting = label.starts_line and not label.name.istitle()
         return not is_setting or bool(_SMALL_WORD.search(value)) or len(value.split()) > 4
     if re.fullmatch(rf"[a-z]*{CUT}", value):  # the rest of a sentence was cut off
         return bool(re.search(r"[A-Za-z] \Z", label.before))

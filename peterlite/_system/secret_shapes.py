@@ -133,6 +133,9 @@ def is_secret(name: str, value: str, *, in_column: bool = False) -> bool:
         is_setting = re.search(r".(?:[_-]token|Token|_TOKEN|_PASS)$", name) and value.isalpha()
         is_ticker = value.isupper() and len(value) <= 5
         return bool((is_setting and not is_ticker) or not _WORD_OR_NUMBER.fullmatch(value))
+    shortest = 12 if "token" in name.lower() else 8  # a text's tokens may be names of products
+    if found is _UNLESS_A_WORD and len(value) >= shortest and _STRONG.fullmatch(value):
+        return True
     in_column = in_column or names_rows(name)
     is_variable = name.isupper() and name.endswith("_KEY") and not in_column
     if is_variable and re.fullmatch(r"(?=.*[a-z])(?=.*\d)[A-Za-z\d-]{6,}", value):

@@ -229,7 +229,7 @@ def execute(
             execution.changes = before.close(finished=execution.error is None)
         execution.ran = _before_failure(code, execution.error) if execution.error else code
         execution.can_resume = bool(execution.error and _failed_at_once(code, execution.error))
-    failures = [error for starter, error in thread_errors.take() if is_agent_code(starter)]
+    failures = [error for starter, error in thread_errors.take(code) if is_agent_code(starter)]
     if failures and execution.error is None:
         execution.error = failures[0]
         execution.notes.append("[A thread or job ended with this error. This step has run.]")

@@ -45,6 +45,7 @@ _FOLDERS = 10_000  # below the one that a program searches
 _NOT_DATA = (".git", ".venv", "node_modules", "site-packages")
 _TITLE_LINES = 10  # at the top of a delimited file, among which its header is looked for
 _SHORTEST_TOKEN = 16  # characters of a secret in a column that otherwise holds words
+_MOST_STATES, _MOST_TOKENS = 20, 20_000  # different values at the top of such a column, and below
 _START = 4  # characters, by which the cells of a long column are sifted
 _LOGIN = re.compile(r"[\w+:]{1,40}://(?P<login>(?P<user>[^\s/:@]*):(?P<password>[^\s/]{1,200}))@")
 _SPLITS_LOGIN = re.compile(r"""(?:split|partition)\(["'][:@]""")  # its pieces may be printed
@@ -334,7 +335,7 @@ def _secret_columns(
         held = {cell for cell in cells if isinstance(cell, str)}
         if not (always_holds_secret(names[at]) or _has_secret(names[at], top)):
             long = (cell for cell in held if len(cell) >= _SHORTEST_TOKEN and is_distinctive(cell))
-            held = {cell for cell in long if _has_secret(names[at], [cell])}
+            held = {cell for cell in islice(long, _MOST_TOKENS) if _has_secret(names[at], [cell])}
         found.append(_SecretColumn(names[at], held - ordinary))
     return found
 
@@ -349,10 +350,14 @@ def _has_secret(name: str, cells: list[Any]) -> bool:
 
 
 def _holds_ids(name: str, top: list[Any]) -> bool:
-    """Tell whether a column starts with numbers or codes that are no secrets, as keys of rows."""
-    filled = (str(cell) for cell in top if not is_placeholder(str(cell)))
-    codes = {text for text in filled if re.search(r"\d", text)}
-    return 2 * len(codes) > len(top) and not _has_secret(name, top)
+    """Tell whether a column starts with numbers or varied values, of which none is a secret.
+
+    One that starts with gaps or a few words, such as "revoked", may hold secrets further down.
+    """
+    filled = {text for text in map(str, top) if not is_placeholder(text)}
+    is_varied = len(filled) > _MOST_STATES or any(isinstance(cell, int) for cell in top)
+    are_numbers = bool(filled) and all(text.replace(".", "").isdigit() for text in filled)
+    return (is_varied or are_numbers) and not _has_secret(name, top)
 
 
 def _columns_in_object(obj: Any) -> list[_SecretColumn]:
@@ -426,12 +431,13 @@ def _columns_selected(selected: str, printed: str) -> list[_SecretColumn]:
     names = [["", *re.findall(r"\w+", expression)][-1] for expression in expressions]
     if not any(map(_is_suspect, names)):
         return []
-    lines = (
-        [cell.strip(" '\r") for cell in re.split(r"[|,\t]|\\t", line)]
-        for line in re.split(r"\n|\\n", printed)
-    )
-    rows = [row for row in lines if len(row) == len(names) and " " not in row[-1]]
-    return _secret_columns(names, lambda: (row for row in rows if row != names))
+    rows = []
+    for line in re.split(r"\n|\\n", printed):
+        delimiter = next((one for one in ("|", "\t", "\\t") if one in line), ",")
+        row = [cell.strip(" '\r") for cell in line.split(delimiter)]
+        if len(row) == len(names) and row != names and (len(row) > 1 or " " not in row[0]):
+            rows.append(row)
+    return _secret_columns(names, rows.__iter__)
 
 
 def _select(connection: Any, table: str, what: str, limit: str = "") -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import datetime
-import linecache
 import numbers
 import os
 import re
@@ -16,7 +15,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-from .._analysis.names import names_read
+from .._analysis.names import Names, names_read, tree_of
 from .._core import extensions
 from .._core.messages import Reply
 from .._system.secret_shapes import is_secret
@@ -45,7 +44,7 @@ _RUNS_SQL = re.compile(r"\.(?:sql|execute|query)\(")
 _DOTTED = re.compile(r"(?<![\w.])\w+(?:\.\w+){1,5}")
 _IMPORTED = re.compile(r"\bfrom ([\w.]+) import (\([^)]*|[\w, ]+)")
 _ASSIGNED = re.compile(rf"({_DOTTED.pattern}) *[-+]?=(?!=)")
-_FILLS = r"(?:\[.*\] *[-+|]?=(?!=)|(?:\[.*\])?\.(?:add|append|extend|insert|setdefault|update)\()"
+_ADDS = r"(?:\[.*\])?\.(?:add|append|extend|insert|setdefault|update)\("
 _CONTAINERS = (list, tuple, dict, set, frozenset)
 _YEAR = 365 * 24 * 3600
 _MOST_ITEMS, _MOST_CHARACTERS = 200, 10_000  # of a value, searched for paths and secrets
@@ -237,19 +236,25 @@ def _held_by(owner: object) -> dict[str, Any]:
 def _with_constants(attribute: str, held: dict[str, Any]) -> list[str]:
     """List an attribute of a module, and if it is a function, the constants that it uses."""
     used = {name: held[name] for name in reached([attribute], held) if name in held}
-    codes = (one.__code__ for one in used.values() if isinstance(one, FunctionType))
-    varying = {name for code in codes for name in globals_of(code, assigned=True)}
+    functions = [one for one in used.values() if isinstance(one, FunctionType)]
+    varying = {name for one in functions for name in globals_of(one.__code__, assigned=True)}
     containers = (name for name in used if isinstance(used[name], _CONTAINERS))
-    varying.update(name for name in containers if _may_be_cache(name, held))
+    varying.update(name for name in containers if any(_may_fill(one, name) for one in functions))
     varying.discard(attribute)
     return [name for name in used if name not in varying and _is_portable(name, used[name])]
 
 
-def _may_be_cache(name: str, module: dict[str, Any]) -> bool:
-    """Tell whether a module's functions may fill this container, going by its source."""
-    source = "".join(linecache.getlines(module.get("__file__") or ""))
-    is_filled = re.search(rf"(?m)^[ \t].*\b{name}{_FILLS}", source)
-    return bool(is_filled or not source or not module[name])
+def _may_fill(function: FunctionType, name: str) -> bool:
+    """Tell whether a function may add to the container of this name, as to a cache."""
+    import inspect
+    import textwrap
+
+    try:
+        source = inspect.getsource(function)
+    except OSError:
+        return True
+    is_stored_into = name in Names(tree_of(textwrap.dedent(source))).written_into
+    return is_stored_into or bool(re.search(rf"\b{name}{_ADDS}", source))
 
 
 def _dotted_names(code: str, workspace: dict[str, Any], *, with_imports: bool) -> Iterator[str]:

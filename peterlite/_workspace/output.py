@@ -177,7 +177,8 @@ class _Redirect(_Proxy):
 
     def __init__(self, real: Any, target: Any) -> None:
         super().__init__(real)
-        self._owner, self._target = _capture(), target
+        self._owner = _capture()
+        self._target = io.StringIO() if target is None else target
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._target if _current.get() is self._owner else self._real, name)

@@ -146,7 +146,14 @@ def test_an_image_that_is_left_out_is_named_once():
 
 
 @pytest.mark.parametrize(
-    "summary", ["## Notes", "```markdown\n```", "<thinking>Hm.</thinking>", "<tool_call>{a}"]
+    "summary",
+    [
+        "## Notes for going on with the work",
+        "Here they are:\n**Notes:**",
+        "```markdown\n```",
+        "<thinking>Hm.</thinking>",
+        "<tool_call>{a}",
+    ],
 )
 def test_a_summary_with_no_notes_in_it_replaces_nothing(summary):
     s = peter("Go.", model=summarising(summary))

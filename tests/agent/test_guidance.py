@@ -188,6 +188,17 @@ with ThreadPoolExecutor(2) as pool, ThreadPool(2) as other:
     assert ("ZeroDivisionError" in results(s)[0] and s.messages[2].is_error) == fails
 
 
+@pytest.mark.parametrize(("check", "fails"), [("", True), ("print(worker.exitcode)", False)])
+def test_a_failed_process_fails_its_step_unless_the_code_looks_at_its_status(check, fails):
+    code = f"""
+import multiprocessing, os
+worker = multiprocessing.get_context("spawn").Process(target=os._exit, args=[3])
+worker.start(); worker.join()
+{check}"""
+    s = peter("Go.", model=FakeModel([py(code), "Done."]), mode="auto")
+    assert ("status 3" in results(s)[0] and s.messages[2].is_error) == fails
+
+
 def ticket(words: int) -> str:
     """Get the ticket."""
     return "word " * words + "REFUND" + " word" * words

@@ -489,6 +489,29 @@ def test_the_deletes_in_a_recipe_count(command, expected, ending):
     assert fate(f"peter.sh({command!r})", "auto") == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "command", "expected"),
+    [
+        ("a:\nifeq ($(OS),x)\n\techo\nelse\n\trm -r ../outside\nendif", "make", "asks"),
+        ("a:\n\trm -r ../outside", "make -j 4", "asks"),
+        ("include more.mk", "make more", "asks"),
+        ("D = build\n-include more.mk\na:\n\trm -r $(D)", "make a", "asks"),
+        ("D ?= build\na:\n\trm -r $(D)", "D=../outside make", "asks"),
+        ("D ?= build\na:\n\trm -r $(D)", "make", "runs"),
+        ("define wipe\n\trm -r $(1)\nendef\na:\n\t$(call wipe,../outside)", "make", "asks"),
+        ("P := $(wildcard *.x)\na: $(P:.x=.y)\nclean:\n\trm $(P)", "make", "runs"),
+        ("a: ## a clean build\n\techo\nclean:\n\trm $(P)", "make", "runs"),
+        ("a:\n\tfor d in $(DIRS); do $(MAKE) -C $$d; done", "make", "runs"),
+        ("B\t:= $(CURDIR)/build\na:\n\trm -rf $(B)", "make", "runs"),
+        ("a:\n    @just --list\nb:\n    rm $X", "just -f Makefile", "runs"),
+    ],
+)
+def test_a_recipe_is_read_as_its_runner_reads_it(text, command, expected):
+    Path("Makefile").write_text(f"{text}\n")
+    Path("more.mk").write_text("D = ../outside\nmore:\n\trm -r ../outside\n")
+    assert fate(f"peter.sh({command!r})", "auto") == expected
+
+
 @pytest.mark.parametrize("path", ["build/old.aux", "*.csv"])
 def test_a_rule_covers_what_a_recipe_deletes(path):
     Path("Makefile").write_text(MAKEFILE)

@@ -467,10 +467,10 @@ def test_a_table_behind_a_modules_function_is_an_input_and_its_cache_is_not():
         Path("rates.py").write_text(
             f"RATES, SEEN = {{'usd': {rate}}}, {{'eur': {seen}}}\n"
             "def convert(rows):\n    SEEN['usd'] = rows[0] = RATES['usd']\n"
+            "def set_rate(rate):\n    RATES['usd'] = rate\n"
         )
         module = types.ModuleType("rates")
-        vars(module).update(__file__=os.path.abspath("rates.py"))
-        exec(Path("rates.py").read_text(), vars(module))
+        exec(compile(Path("rates.py").read_text(), "rates.py", "exec"), vars(module))
         return {"rates": module, "rows": [0]}
 
     record("rates.convert(rows)", workspace=rates(2, seen=1))

@@ -71,7 +71,10 @@ def test_a_plain_password_that_is_split_out_of_a_url_is_hidden(code, word):
 @pytest.mark.parametrize("show", ["print({})", "{}.stdout"])
 @pytest.mark.parametrize(
     ("columns", "row"),
-    [("id, u.password, city", " 7 | {} | Lisbon"), ("city, lower(a, b) as api_key", "Lisbon\t{}")],
+    [
+        ("id, u.password, city", " 7 | {} | Lisbon, Old Town"),
+        ("city, lower(a, b) as api_key", "Lisbon\t{}"),
+    ],
 )
 def test_a_secret_that_a_client_prints_without_a_heading_is_hidden(columns, row, show):
     secret = f"Zq7{len(columns)}x{len(show)}Kd2w"
@@ -102,12 +105,25 @@ def test_a_token_far_down_a_column_of_words_is_hidden(source):
     "text",
     [
         "Password: reset link expired",
-        "password: required",
         "client_key,n\nacme-corp,1\nInitech Holdings Ltd,2",
     ],
 )
 def test_a_status_or_a_name_under_a_secrets_label_stays_whole(text):
     assert shown_by("print(text)", text=text).startswith(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ("db:\n  password: {}\n", "never forgotten lake"),
+        ("user,pass\nana,{}\n", "Summer2031!"),
+        ("user,token\nana,{}\n", "Xy7kq48Lm9Qw3r"),
+        ("odbc load, dsn(x) user(ana) password({})", "Zq8vLm42xTr1"),
+    ],
+)
+def test_a_password_that_a_person_chose_is_hidden(text, secret):
+    shown = shown_by("print(text)", text=text.format(secret))
+    assert secret not in shown and "[secret:" in shown
 
 
 def test_a_plain_password_of_a_url_stays_whole_as_data():

@@ -383,12 +383,21 @@ def test_duckdb_reads_times_in_a_zone_that_has_no_name(zone):
     assert list(found.t) == list(local)
 
 
-@pytest.mark.parametrize(("other", "hours"), [("Asia/Tokyo", [1, 1]), ("Asia/Dubai", [16, 21])])
-def test_times_held_as_objects_are_read_in_their_zone_or_in_utc(other, hours):
+def test_times_held_as_objects_are_read_in_their_zone():
     pd = pytest.importorskip("pandas")
-    times = [pd.Timestamp("2024-01-31 01:00", tz=zone) for zone in ("Asia/Tokyo", other)]
-    frame = pd.DataFrame({"t": pd.Series([None, *times], dtype=object)})
-    assert list(peter.sql("select hour(t) h from f where t is not null", f=frame).h) == hours
+    times = pd.Series([None, pd.Timestamp("2024-01-31 01:00", tz="Asia/Tokyo")], dtype=object)
+    assert peter.sql("select max(hour(t)) h from f", f=pd.DataFrame({"t": times})).h[0] == 1
+
+
+def test_a_date_is_not_read_from_times_in_several_zones_unless_the_query_names_one():
+    pd = pytest.importorskip("pandas")
+    a, b = (pd.Timestamp("2024-01-31 23:00", tz=zone) for zone in ("America/Lima", "Asia/Tokyo"))
+    frame = pd.DataFrame({"a": [a, a], "b": b, "mixed": pd.Series([a, b], dtype=object)})
+    for query in ["month(a), b", "a::date, b", "hour(mixed)", "b > '2024-02-01', a"]:
+        with pytest.raises(UsageError, match="several zones"):
+            peter.sql(f"select {query} from f", f=frame)
+    found = peter.sql("select month(a at time zone 'America/Lima'), a > b from f", f=frame)
+    assert list(found.iloc[0]) == [1, True]
 
 
 def test_duckdb_refuses_an_offset_that_no_zone_has():

@@ -253,7 +253,7 @@ with contextlib.redirect_stdout(io.StringIO()) as outer:
     inside.set(), printed.wait(30)
     print("outer"); print("kept", file=before)
     with contextlib.redirect_stdout(None), contextlib.redirect_stderr(sys.stdout):
-        print("dropped")
+        print("dropped", flush=True)
 print(repr(outer.getvalue()))
 """
     said = run_code(code, {"inside": inside, "printed": printed})

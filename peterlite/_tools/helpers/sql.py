@@ -36,6 +36,12 @@ _ZONES_AT_OFFSET = (
     "SELECT name FROM pg_timezone_names() WHERE epoch(utc_offset) = ? AND name LIKE '%/%' "
     "ORDER BY name NOT LIKE 'Etc/%', name"
 )
+_SEVERAL_ZONES = "*"
+# A part of a time, a cast of one, or a date in quotes.
+_USES_ZONE = re.compile(
+    r"(?i)\b(?:(?:iso)?year\w*|quarter|month\w*|week\w*|\w*day\w*|isodow|hour|minute|date\w*"
+    r"|extract|strftime|time_bucket) *\(|(?:::|\bas )(?:date|time|timestamp|varchar)\b|'\d{4}-\d\d"
+)
 _SAMPLED_ROWS = 100
 # A word in double quotes that can only be meant as a column's name.
 _QUOTED_COLUMN = (
@@ -204,8 +210,15 @@ def _read_exactly(database: Any, tables: list[Any], query: str) -> None:
     objects = (one for one in named if str(one.dtype) == "object" and len(one))
     if any(isinstance(column.iloc[0], numbers.Number) for column in objects):
         database.execute(f"SET pandas_analyze_sample = {max(map(len, tables))}")
-    if zones := {_zone_name(database, column) for column in named} - {""}:
-        database.execute("SET TimeZone = ?", [zones.pop() if len(zones) == 1 else "UTC"])
+    zones = {_zone_name(database, column) for column in named} - {""}
+    is_mixed = len(zones) > 1 or _SEVERAL_ZONES in zones
+    if is_mixed and _USES_ZONE.search(query) and not re.search(r"(?i)time ?zone", query):
+        raise UsageError(
+            "The query's times are in several zones, and SQL reads dates and hours in one. Give "
+            "them one with .dt.tz_convert(...), or write: column AT TIME ZONE 'Europe/Oslo'."
+        )
+    if zones:
+        database.execute("SET TimeZone = ?", ["UTC" if is_mixed else zones.pop()])
 
 
 def _used_by(query: str, columns: list[Any]) -> list[Any]:
@@ -227,8 +240,8 @@ def _zone_name(database: Any, column: Any) -> str:
         if not any(getattr(cell, "tzinfo", None) for cell in column.dropna().head(1)):
             return ""
         column = column.infer_objects()
-        if str(column.dtype) == "object":  # its times are in several zones
-            return "UTC"
+        if str(column.dtype) == "object":
+            return _SEVERAL_ZONES
     if not getattr(getattr(column.dtype, "pyarrow_dtype", column.dtype), "tz", None):
         return getattr(column.dtype, "time_zone", None) or ""  # polars has only named ones
     zone = column.dt.tz
