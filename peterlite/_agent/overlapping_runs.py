@@ -1,14 +1,12 @@
 """Keep runs that overlap in one workspace from taking each other's variables for their own.
 
 Calls in a loop attach different objects under one name, and models choose the same names. Such a
-step is stopped. Nothing is ever rebound, since the user may be working with it. Runs in any
-workspace are told when they write the same file.
+step is stopped. Nothing is ever rebound, since the user may be working with it.
 """
 
 from __future__ import annotations
 
 import ast
-import os
 import threading
 import time
 import weakref
@@ -16,7 +14,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._analysis.names import LONGEST_CODE, tree_of
-from .._analysis.paths import inside
 from .._core.concurrency import process_lock
 from .._core.errors import BlockedError, UsageError
 from .._core.messages import ToolCall
@@ -62,41 +59,6 @@ class _Taken(Exception):
 _lock = process_lock()
 _runs: weakref.WeakSet[RunVariables] = weakref.WeakSet()  # unfinished, with variables
 _steps: list[_RunningStep] = []
-_started: weakref.WeakSet[RunFiles] = weakref.WeakSet()  # and unfinished
-
-
-class RunFiles:
-    """Notices the files that both this run and one that overlaps it write."""
-
-    def __init__(self) -> None:
-        self._written: set[str] = set()
-        self._by_others: set[str] = set()
-
-    def start(self) -> None:
-        """Begin to hear of other runs' files."""
-        with _lock:
-            _started.add(self)
-
-    def stop(self) -> None:
-        """Hear of them no more."""
-        with _lock:
-            _started.discard(self)
-
-    def announce(self, paths: set[str]) -> None:
-        """Tell the other runs which files this one has written so far."""
-        if new := paths - self._written:
-            self._written |= new
-            with _lock:
-                for run in set(_started) - {self}:
-                    run._by_others |= new
-
-    def caveat(self, project: str) -> str:
-        """Return a sentence on the project's files that both have written, or ""."""
-        both = filter(os.path.isfile, self._written & self._by_others)
-        names = sorted(os.path.relpath(path, project) for path in both if inside(path, project))
-        if not names:
-            return ""
-        return f"Another run wrote {some(names)} meanwhile, so the work of one may be lost."
 
 
 class RunVariables:

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Generator
 from typing import Any
 
-from .._analysis.paths import shown_path
 from .._core.errors import PeterError
 from .._core.messages import Event, Message, ToolCall
 from .._tools import gated
@@ -14,6 +13,7 @@ from .._workspace.changes import some
 from .._workspace.overlay import ANCESTORS
 from .._workspace.random_streams import SeedSource, Streams
 from .._workspace.sources import SourceWatch
+from .collisions import places_written
 from .turn import Turn
 
 
@@ -37,16 +37,16 @@ class Subagent(Turn):
         self._report_overwritten_files()
 
     def _report_overwritten_files(self) -> None:
-        """Say so if it has written a file that another sub-agent of the same turn wrote."""
+        """Say so if it has written where another sub-agent of the same turn has."""
         assert self.parent
         writers = self.parent.state.setdefault(Subagent, {})
-        project = str(self.environment.project)
-        files = [shown_path(path, project) for path in sorted(self.checkpoint.contested_files())]
+        files = places_written(self, with_scratch=False)
         shared = [path for path in files if writers.get(path, self.session_id) != self.session_id]
         writers |= dict.fromkeys(files, self.session_id)
         if shared:
             text = f"Two sub-agents wrote {some(shared)}, so the first one's work may be lost."
             self.reason = f"{self.reason} {text}".strip()
+            self.parent.caveat = text
             gated.note(text)
 
     def act(self, call: ToolCall) -> Message:

@@ -34,9 +34,10 @@ from .._workspace.fingerprint_v1 import glance
 from .._workspace.output import SHOWN
 from .._workspace.undo.reach import words
 from . import prompt as wording
+from .collisions import RunPlaces
 from .conversation import Conversation
 from .gate import Gate
-from .overlapping_runs import RunFiles, RunVariables
+from .overlapping_runs import RunVariables
 from .specs import Objector
 from .toolbox import Toolbox
 
@@ -55,6 +56,10 @@ class Pause(Exception):
 
 class Turn(Gate):
     """The run of one prompt: a Gate that also asks the model. Its Environment is a Conversation."""
+
+    runs_alone = True  # no sibling's code runs while its own does
+    workers_files: tuple[str, ...] = ()  # changed by its worker, even if overwritten since
+    workers_databases: frozenset[str] = frozenset()  # the database files that its worker opened
 
     def __init__(self, conversation: Conversation, toolbox: Toolbox, parent: Gate | None) -> None:
         self.conversation, self.record = conversation, conversation.history._record
@@ -83,14 +88,14 @@ class Turn(Gate):
         if conversation.is_private:
             self.checkpoint.note = "New and rebound names are in s.workspace, not in your function."
         self.variables = RunVariables(conversation, is_nested=bool(parent))
-        self._files = RunFiles()
+        self._places = RunPlaces()
         self.early = conversation.inbox.take(None, stopping=False)
 
     def steps(self) -> Generator[Event, None, None]:
         """Run the turn, and yield its events."""
         if not self.replay_context.steps:
             self.variables.start()
-            self._files.start()
+            self._places.start()
         try:
             for event in run_turn(self, send):
                 yield event
@@ -105,8 +110,8 @@ class Turn(Gate):
             self.reason = "The model ended its turn without an answer."
         if not self.reason and self.record.has_dropped_value and self.record.value is None:
             self.reason = "There is no value: it was dropped when a step failed or was cut off."
-        shared_files = self._files.caveat(str(self.environment.project))
-        self.reason = " ".join(filter(None, [self.reason, unmet, self.caveat, shared_files]))
+        collisions = self._places.caveat()
+        self.reason = " ".join(filter(None, [self.reason, unmet, self.caveat, collisions]))
         if self.reason:
             yield Event("notice", self.reason, is_error=True)
         self.record.unverified = self._unverified()
@@ -138,7 +143,7 @@ class Turn(Gate):
         if final or not self.question:
             self.variables.stop(final=final)
         if final:
-            self._files.stop()
+            self._places.stop()
         self.record.checkpoint, self.record.cursor = self.checkpoint, self.replay_context.cursor
         if final and not self.parent and self.replay_context.steps:
             self.conversation.note_variables()
@@ -227,7 +232,7 @@ class Turn(Gate):
                 self.record.value = None  # until the result is applied
             raise
         if not self.parent:  # what a child writes is its parent's too
-            self._files.announce(self.checkpoint.contested_files())
+            self._places.announce(self)
         if self._value_is_new and self.options.returns is None:
             self.record.value = self.value
         self.replay_context.results.append(outcome.evidence)

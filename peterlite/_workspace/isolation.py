@@ -9,6 +9,7 @@ import contextlib
 import copy
 import functools
 import importlib.util
+import itertools
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -101,6 +102,8 @@ class Copier:
             return obj.copy(deep=has_objects or id(obj) in self.deep)
         if type(obj) is getattr(sys.modules.get("numpy"), "ndarray", None):
             return self._view(obj, in_use)
+        if type(obj) is itertools.count:  # its copies would hand out the same ids
+            return obj
         if kinds.of(obj) is OPAQUE:
             return obj if library_of(obj) in MACHINERY else _deep(obj, memo)
         return None

@@ -308,19 +308,20 @@ class _Routing:
 # The base of `redirect_stdout` and `redirect_stderr`, which take the stream from every thread.
 _Redirecting = vars(contextlib)["_RedirectStream"]
 _begin_for_all, _end_for_all = _Redirecting.__enter__, _Redirecting.__exit__
+_REDIRECTED = {contextlib.redirect_stdout: "stdout", contextlib.redirect_stderr: "stderr"}
 
 
 def _begin_redirect(manager: Any) -> Any:
-    if not _capture():
+    if not (_capture() and (name := _REDIRECTED.get(type(manager)))):
         return _begin_for_all(manager)
-    manager._old_targets.append(_routing.add_redirect(manager._stream, manager._new_target))
+    manager._old_targets.append(_routing.add_redirect(name, manager._new_target))
     return manager._new_target
 
 
 def _end_redirect(manager: Any, *error: Any) -> None:
     last = manager._old_targets[-1]
     if isinstance(last, _Redirect) and last._owner is _current.get():
-        _routing.remove_redirect(manager._stream, manager._old_targets.pop())
+        _routing.remove_redirect(_REDIRECTED[type(manager)], manager._old_targets.pop())
     else:
         _end_for_all(manager, *error)
 

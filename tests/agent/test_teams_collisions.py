@@ -2,12 +2,14 @@
 
 import contextlib
 import io
+import itertools
 import random
 import sqlite3
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -269,6 +271,8 @@ def host():
         ("total", ["x = item; total += x; print(total)"]),
         ("count", ["bump()"]),
         ("df", ["df = df.dropna()"]),
+        ("df", ["df = df[df.x.notna()]; print(df.shape)"]),
+        ("df", ["df = df.sort_values('x', na_position='first'); print('Sorted.')"]),
         ("df", ["print(df.head())", "df = df.dropna()"]),
     ],
 )
@@ -291,6 +295,36 @@ def test_each_kind_of_change_to_a_copy_is_reported(backend, name, steps):
 )
 def test_reading_and_using_a_name_for_other_work_are_not_reported(backend, steps):
     assert fan_out(scripted(*steps), backend=backend, workspace=host()).reason is None
+
+
+def test_children_take_different_ids_from_one_counter():
+    s = fan_out(scripted("peter.result(next(ids))"), workspace={"ids": itertools.count(1000)})
+    assert sorted(s.value.values()) == [1000, 1001]
+
+
+def test_children_that_give_scipy_one_seed_are_reported():
+    workspace = {"norm": pytest.importorskip("scipy.stats").norm}
+    with pytest.warns(PeterWarning, match="same seed"):
+        fan_out(scripted("peter.result(item + norm.rvs(random_state=42))"), workspace=workspace)
+
+
+@pytest.mark.parametrize("backend", ["inline", "thread"])
+@pytest.mark.parametrize(
+    ("name", "steps"),
+    [
+        ("tmp.csv", ["Path('tmp.csv').write_text(str(item))", "Path('tmp.csv').unlink(True)"]),
+        (
+            "a.db",
+            ["Path('a.db').unlink(True); sqlite3.connect('a.db').execute('create table t(x)')"],
+        ),
+        ("ds/k=1", ["pl.DataFrame({'k': 1, 'x': item}).write_parquet('ds', partition_by='k')"]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:unclosed database")
+def test_a_scratch_file_a_new_database_and_a_data_set_are_collisions(backend, name, steps):
+    workspace = {"Path": Path, "sqlite3": sqlite3, "pl": pytest.importorskip("polars")}
+    with pytest.warns(PeterWarning, match=f"wrote to {name}"):
+        fan_out(scripted(*steps), backend=backend, workspace=workspace)
 
 
 def test_drawing_from_a_sampler_that_counts_its_draws_is_not_reported():
@@ -531,7 +565,7 @@ def test_a_change_that_a_child_only_checks_on_is_reported_as_discarded(check):
     with pytest.warns(PeterWarning, match="to item are discarded"):
         fan_out(scripted(f"item = item.dropna()\n{check}"), frames)
     assert not fan_out(scripted("item = item.dropna()\nprint(item.n.max())"), frames).reason
-    assert not fan_out(scripted(f"item = item[item.n > 0]\n{check}"), frames).reason
+    assert not fan_out(scripted("item = item[item.n > 0]\nprint(len(item))"), frames).reason
 
 
 def test_a_result_follows_later_changes_in_place(backend):

@@ -1,16 +1,13 @@
-"""Find what a child may lose: work that others overwrite, changes to its copies, its own seed."""
+"""Find what a child's own code may lose: changes to its copies, and its own random stream."""
 
 from __future__ import annotations
 
 import ast
-import os
 import re
-from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 from ..._analysis.names import Names, tree_of
-from ..._analysis.paths import shown_path
 from ..._core.risk import Effect
 from ..._tools.python import CodeStep
 from ..._workspace.describe import brief
@@ -19,75 +16,19 @@ from ..._workspace.introspection import reached
 from ..._workspace.overlay import ANCESTORS
 from ..._workspace.sources import holds_source
 from ..._workspace.undo.reach import words
-from .member import Member, is_inline, is_remote
+from .member import Member, is_remote
 
-_TEMPORARY_TABLE = re.compile(r"temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+)?(\w+)")
-_ROW_WRITES = ("insert", "update", "delete", "*")
 _SEEDING = ("seed", "default_rng", "RandomState", "Random", "SeedSequence", "PCG64")
 _MAY_SEED = re.compile(rf"\b(?:{'|'.join(_SEEDING)}|random_state) ?[(=]")
-_CLEANS = "dropna|fillna|drop_duplicates|drop|rename|replace|astype|assign"
 _CHECKS = "shape|head|tail|info|columns|dtypes|isna|isnull"  # of a table, after changing it
 _UNLIKELY_ALIKE = 5  # different round numbers in a result
 _COMPARED = 2000  # characters of a child's result
 
 
-def places_written(turn: Member) -> list[str]:
-    """Name the files that a child changed, and the database tables that it replaced."""
-    return _files_changed(turn) + _tables_replaced(turn) if turn.acts else []
-
-
-def _files_changed(turn: Member) -> list[str]:
-    """List the files that a child changed, without the folders that it made."""
-    changed = set(map(Path, [*turn.checkpoint.contested_files(), *turn.workers_files]))
-    changed -= _database_files(turn)
-    effects = _effects(turn)
-    if not is_inline(turn.backend) and any(e.native or e.category == "process" for e in effects):
-        # Its writes were found by comparing the folder, which shows those of the others too.
-        targets = {Path(e.path) for e in effects if e.category in ("file_write", "file_delete")}
-        targets.update(map(Path, turn.checkpoint.announced))
-        calls = (call for message in turn.record.messages for call in message.tool_calls)
-        said = str([*(call.arguments for call in calls), *(e.command for e in effects)])
-        changed = {path for path in changed if path in targets or path.name in said}
-    return [_shown(turn, path) for path in sorted(changed) if not os.path.isdir(path)]
-
-
-def _database_files(turn: Member) -> set[Path]:
-    """Return the files that a child changed through a database's engine."""
-    in_worker = turn.workers_databases & {*turn.workers_files, *turn.checkpoint.written_files()}
-    return set(map(Path, [*in_worker, *turn.checkpoint.written_databases()]))
-
-
-def _tables_replaced(turn: Member) -> list[str]:
-    """Name the tables that a child's code replaced, with the databases that it changed.
-
-    It takes the code to tell: in the rows, a replacement looks like an update.
-    """
-    effects = _effects(turn)
-    tables = {effect.emptied for effect in effects if effect.emptied}
-    # On threads, the changes that a child sees include those of the others.
-    only_replaces = all(effect.emptied for effect in effects if effect.sql in _ROW_WRITES)
-    if "*" in tables and only_replaces and is_inline(turn.backend):
-        changes = turn.checkpoint.variables.databases.values()
-        tables |= {key[-1].lower() for one in changes for key in one.other if key[0] == "table"}
-    tables.discard("*")
-    tables -= set(_TEMPORARY_TABLE.findall("\n".join(turn.record.code).lower()))
-    databases = " or ".join(_databases_changed(turn)) if tables else ""
-    return [f"table {table} of {databases}" for table in sorted(tables) if databases]
-
-
-def _databases_changed(turn: Member) -> list[str]:
-    """Name the databases that a child changed: by file, or else by the parent's variable."""
-    names = {_shown(turn, path) for path in _database_files(turn)}
-    for change in turn.checkpoint.variables.databases.values():
-        if not change.path:
-            names.update(name for name, obj in _given(turn).items() if obj is change.connection)
-    return sorted(names)
-
-
 def fixed_seeds(turn: Member) -> set[int]:
     """Return the numbers, in a child's code or a shared variable, that it seeded with."""
     codes = [step.code for step in turn.record.code_steps]
-    if not any(name in code for code in codes for name in _SEEDING):
+    if not any(map(_MAY_SEED.search, codes)):
         return set()
     trees = list(map(tree_of, codes))
     nodes = [node for tree in trees for node in ast.walk(tree)]
@@ -107,7 +48,10 @@ def fixed_seeds(turn: Member) -> set[int]:
     seeds = set()
     for call in (node for node in nodes if isinstance(node, ast.Call)):
         arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
-        if len(arguments) == 1 and ast.unparse(call.func).rpartition(".")[2] in _SEEDING:
+        function = ast.unparse(call.func).rpartition(".")[2]
+        if function == "rvs":  # SciPy's draw, which unlike a split or a fit is nothing but noise
+            arguments = [one.value for one in call.keywords if one.arg == "random_state"]
+        if len(arguments) == 1 and function in (*_SEEDING, "rvs"):
             seed = assigned.get(ast.unparse(arguments[0]), arguments[0])
             if isinstance(seed, ast.Constant) and isinstance(seed.value, int):
                 seeds.add(seed.value)
@@ -192,13 +136,12 @@ def discarded_inputs(turn: Member) -> list[str]:
 
 
 def _shows_result(steps: list[CodeStep], name: str) -> bool:
-    """Tell whether these steps show something, other than a check on a table just cleaned."""
+    """Tell whether these steps show something of a variable, other than a check on it."""
     if not any(step.output or step.nested for step in steps):
         return False
-    update = rf"\b{name} = (?:{name}\.(?:{_CLEANS})\(|\w+\.concat\(\[{name},)"
-    if not re.search(update, steps[0].code):
-        return True
-    checks = rf"\blen\({name}\)|\b{name}\.(?:{_CHECKS})\b"
+    checks = rf"\b{name}\.(?:{_CHECKS})\b"
+    if f"{name} = {name}[" not in steps[0].code:  # to count selected rows is to answer a question
+        checks += rf"|\blen\({name}\)"
     statements = (one for step in steps for one in tree_of(step.code).body)
     others = (ast.unparse(one) for one in statements if name not in Names(one).bound)
     return any(name in words(re.sub(checks, "", code)) for code in others)
@@ -253,7 +196,3 @@ def _given(turn: Member) -> dict[str, Any]:
 
 def _effects(turn: Member) -> list[Effect]:
     return [effect for act in turn.acts for effect in act.effects]
-
-
-def _shown(turn: Member, path: Path) -> str:
-    return Path(shown_path(str(path), str(turn.conversation.project))).as_posix()

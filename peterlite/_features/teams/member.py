@@ -35,8 +35,6 @@ class Member(Turn):
     backend: Any = None
     has_own_streams = True
     runs_here = True  # whether its code runs in this process
-    workers_files: tuple[str, ...] = ()  # changed by its worker, even if overwritten since
-    workers_databases: frozenset[str] = frozenset()  # the database files that its worker opened
     lost: PeterError | None = None  # why it cannot run, or has no worker any more
     streams: Streams | None = None  # in a team, its own random numbers
     has_handed_back = False  # even if the step then failed
@@ -51,7 +49,8 @@ class Member(Turn):
         self.replay_context.ask["within"] = self.labels[:-1]
         self.replay_context.data = _CallingThreadInputs(self.conversation.inputs, team.pool)
         self.backend = backend
-        self._pool = team.pool if is_inline(backend) else None
+        self.runs_alone = is_inline(backend)
+        self._pool = team.pool if self.runs_alone else None
         self.inputs = {name: self.workspace.get(name) for name in self.record.facts["objects"]}
         self._origin, self._polars_lock = team.origin, team.polars_lock
         team.origin.begin_team()

@@ -241,13 +241,17 @@ class Checkpoint:
             own = ((p, entry) for p, entry in files.entries.items() if p not in files.unattributed)
             return [p for p, (old, new) in own if old.stamp != new.stamp or not old.matches(new)]
 
-    def contested_files(self) -> set[str]:
-        """Return the written files in which another agent's write would replace the turn's work.
+    @property
+    def has_written(self) -> bool:
+        """Whether the turn may have written to a file or a database."""
+        return bool(self._file_part or self.variables.databases)
 
-        That leaves out folders, and databases, whose engine keeps the writes of both.
-        """
-        written = self.written_files() if self._file_part else ()
-        return {path for path in written if not os.path.isdir(path)} - {*self.written_databases()}
+    def scratch_files(self) -> list[str]:
+        """List the paths that the turn has created and deleted again."""
+        with self._lock:
+            entries = self._files.entries.items()
+            gone = (path for path, (old, new) in entries if old.type == new.type == "absent")
+            return [path for path in gone if path in self.announced]
 
     def created_files(self) -> list[str]:
         """List the paths that the turn is known to have created."""

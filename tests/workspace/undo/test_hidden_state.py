@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import act, call, py, results
 
-from peterlite import FakeModel, tool
+from peterlite import FakeModel, PeterWarning, tool
 
 LIBRARY = """
 registry, level, _cache = {}, 0, {}
@@ -88,7 +88,8 @@ def test_a_duckdb_function_that_was_imported_by_name():
 
 def test_two_sub_agents_that_write_one_file_are_reported():
     models = [FakeModel([py(f"peter.write('o.txt', '{n}')"), "Done."]) for n in range(2)]
-    s = act("for m in models: peter('Write.', model=m)", workspace={"models": models})
+    with pytest.warns(PeterWarning, match="Two sub-agents wrote o.txt"):
+        s = act("for m in models: peter('Write.', model=m)", workspace={"models": models})
     assert "Two sub-agents wrote o.txt" in results(s)[0] and Path("o.txt").read_text() == "1"
 
 
@@ -97,3 +98,14 @@ def test_a_write_through_a_relation_is_never_silent():
     holder = functools.partial(duckdb.connect().execute("create table t (n int)").table, "t")
     s = act("rows.insert([1])", workspace={"rows": holder()})
     assert s.changes.unchecked == ["a DuckDB database"] and not s.undo().complete
+
+
+def test_two_sub_agents_collide_in_a_table_but_not_in_a_scratch_file():
+    code = """
+import os, sqlite3
+db = sqlite3.connect('o.db')
+db.executescript('drop table if exists t; create table t (n); insert into t values ({})')
+db.close(), open('tmp.txt', 'w').close(), os.remove('tmp.txt')"""
+    models = [FakeModel([py(code.format(n)), "Done."]) for n in range(2)]
+    with pytest.warns(PeterWarning, match="Two sub-agents wrote table t of o.db, so"):
+        act("for m in models: peter('Write.', model=m)", workspace={"models": models})
