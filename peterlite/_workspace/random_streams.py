@@ -23,7 +23,7 @@ from typing import Any
 
 from .._core.concurrency import Scope
 from .execute import execute
-from .introspection import attributes, is_a, library_of, reached
+from .introspection import attributes, is_a, is_library, library_of, reached
 from .isolation import parts_of
 from .undo.graph import walk
 from .undo.kinds import Kinds
@@ -34,6 +34,7 @@ _MODULES = ("random", "numpy.random")
 _POLARS, _ENTROPY = "polars", "numpy.random.bit_generator"
 _POLARS_DRAWS = re.compile(r"\.(?:sample|shuffle)\(")
 _NUMPY_USERS = frozenset({"numpy", "pandas", "scipy", "sklearn"})
+_INIT_RANDOM = random.Random.__init__
 _MOST_FIELDS = 100  # of an element that is searched for a generator of its own
 
 _drawing: ContextVar[Streams | None] = ContextVar("streams", default=None)
@@ -235,6 +236,7 @@ class _Switch:
             with self.lock:
                 self._open.append(entry)
                 self._replace_entropy()
+                random.Random.__init__ = _init_random  # type: ignore[method-assign,assignment]
                 if entry[1]:
                     self._replace_functions()
             with Scope(self._current, states):
@@ -245,6 +247,8 @@ class _Switch:
                 self._load(self._open[-1][0] if self._open else self._host)
                 if not any(is_off_main for _, is_off_main in self._open):
                     self._restore_functions()
+                if not self._open:
+                    random.Random.__init__ = _INIT_RANDOM  # type: ignore[method-assign]
                 if self._entropy and not self._open:
                     vars(sys.modules[_ENTROPY])["randbits"], self._entropy = self._entropy, None
 
@@ -310,6 +314,19 @@ class _Switch:
                 delattr(owner, key)
             else:
                 setattr(owner, key, function)
+
+
+def new_seed() -> int | None:
+    """Return a seed for a generator that a child's code makes, or None outside a child."""
+    streams = _drawing.get()
+    with _switch.lock:
+        return streams.next_entropy() if streams else None
+
+
+def _init_random(generator: random.Random, x: Any = None) -> None:
+    """Seed a new `random.Random`, unless a library makes it, as for names of temporary files."""
+    is_ours = x is None and not is_library(sys._getframe(1).f_globals.get("__name__"))
+    _INIT_RANDOM(generator, new_seed() if is_ours else x)
 
 
 class _SwitchingLock:

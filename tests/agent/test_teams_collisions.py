@@ -477,12 +477,16 @@ def test_children_that_set_a_seed_each_do_not_collide(code):
         ("inline", "normal()"),
         *((one, "np.random.default_rng().random()") for one in ("inline", "thread", "process")),
         ("thread", "randint(0, 10**9)"),
+        *((one, "Random().random()") for one in ("inline", "thread", "process")),
+        ("inline", "peter.sql('select random() r from t', t=[{'a': 1}])[0]['r']"),
+        ("thread", "peter.sql('select sum(a) s from t using sample 5', t=df)['s'][0]"),
+        ("process", "peter.sql('select a from t order by random() limit 1', t=df)['a'][0]"),
     ],
 )
 def test_other_ways_to_draw_are_replayed_too(backend, draw):
     df = pytest.importorskip("polars").DataFrame({"a": range(10**5)})
     workspace = {"df": df, "randint": random.randint, "normal": np.random.normal, "np": np}
-    options = {"backend": backend, "workspace": workspace | {"time": time}}
+    options = {"backend": backend, "workspace": workspace | {"time": time, "Random": random.Random}}
     with cassette("c.jsonl"):
         recorded = fan_out(scripted(f"peter.result({draw})"), range(6), **options).value
     assert len(set(recorded.values())) == 6

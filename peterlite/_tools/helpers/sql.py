@@ -9,6 +9,7 @@ import decimal
 import importlib
 import inspect
 import numbers
+import random
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -190,6 +191,8 @@ def _on_tables(query: str, params: Any, tables: dict[str, Any]) -> Any:
             for name, table in tables.items():
                 database.register(name, table)
             database.execute(_SET_UP)
+            if generator := _generator_for(query):
+                database.execute("SELECT setseed(?)", [generator.random()]).fetchall()
             # Past the guard's wrapper, which would ask about files that this cannot reach.
             result = inspect.unwrap(type(database).sql)(database, query, params=params or None)
             if result is None:  # not a query
@@ -201,6 +204,16 @@ def _on_tables(query: str, params: Any, tables: dict[str, Any]) -> Any:
     if kinds[0] == "polars":
         return sys.modules["polars"].DataFrame(rows, names, orient="row", infer_schema_length=None)
     return _records(names, rows)
+
+
+def _generator_for(query: str) -> random.Random | None:
+    """Return a generator from a child's own stream, if a query of a child's may draw."""
+    if not re.search(r"(?i)random|sample", query):
+        return None
+    from ..._workspace.random_streams import new_seed
+
+    seed = new_seed()
+    return None if seed is None else random.Random(seed)
 
 
 def _read_exactly(database: Any, tables: list[Any], query: str) -> None:
@@ -272,6 +285,8 @@ def _in_sqlite(query: str, params: Any, tables: dict[str, Any]) -> tuple[list[st
 
     with contextlib.closing(sqlite3.connect(":memory:")) as database, _interruptible(database):
         database.create_collation("moment", _compare_moments)
+        if generator := _generator_for(query):
+            database.create_function("random", 0, lambda: generator.getrandbits(64) - 2**63)
         params = _each(_like_a_cell, params)
         samples = [pair for name in tables for pair in _load(database, name, tables[name], query)]
         _check_use_of_text(samples, query, params)
