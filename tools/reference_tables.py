@@ -7,7 +7,7 @@ import json
 from peterlite._core.risk import CATEGORIES
 from peterlite._frontends import cli, slash_commands
 from peterlite._models import endpoints
-from peterlite._system import keys, project
+from peterlite._system import project, settings_schema
 
 # What is bounded, its unit, and the constant that bounds it. A unit of "B" is bytes.
 LIMITS = {
@@ -152,19 +152,19 @@ def leaves(schema, at=()):
 
 
 def default(key):
-    value = keys.DEFAULTS.get(key)
+    value = settings_schema.DEFAULTS.get(key)
     return "" if value is None else code(json.dumps(value).replace("Infinity", "inf"))
 
 
 def configuration():
     yield "## Settings"
-    variables = {(key,): name for name, key in keys.VARIABLES.items()}
+    variables = {(key,): name for name, key in settings_schema.VARIABLES.items()}
     rows = [
         [code(".".join(key).replace("*", "NAME")), default(key), code(variables.get(key))]
-        for key in leaves(keys.SETTINGS)
+        for key in leaves(settings_schema.SETTINGS)
     ]
     yield table(["Key", "Default", "Variable"], rows)
-    yield f"The keys of a policy are {code(*keys.POLICY)}."
+    yield f"The keys of a policy are {code(*settings_schema.POLICY)}."
     yield f"Trust covers {code(*project.GATED)}."
     yield f"The categories of a rule are {code(*CATEGORIES)}."
     yield "## Providers"

@@ -10,7 +10,7 @@ import re
 import weakref
 from typing import TYPE_CHECKING
 
-from .._analysis.paths import inside, shown_path
+from .._analysis.paths import shown_path
 from .._core.concurrency import process_lock
 from .._core.risk import Effect
 from .._workspace.changes import some
@@ -23,14 +23,14 @@ _TEMPORARY_TABLE = re.compile(r"temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+
 _ROW_WRITES = ("insert", "update", "delete", "*")
 
 _lock = process_lock()
-_started: weakref.WeakSet[RunPlaces] = weakref.WeakSet()  # and unfinished
+_started: weakref.WeakSet[Writes] = weakref.WeakSet()  # and unfinished
 
 
-class RunPlaces:
-    """Notices the places that both this run and one that overlaps it write."""
+class Writes:
+    """Keeps all that a turn has written, also if deleted since, and tells the runs that overlap."""
 
     def __init__(self) -> None:
-        self._written: set[str] = set()
+        self.places: dict[str, None] = {}
         self._by_others: set[str] = set()
 
     def start(self) -> None:
@@ -43,33 +43,31 @@ class RunPlaces:
         with _lock:
             _started.discard(self)
 
-    def announce(self, turn: Turn) -> None:
-        """Tell the other runs what this one has written so far."""
-        if new := set(places_written(turn)) - self._written:
-            self._written |= new
+    def update(self, turn: Turn) -> None:
+        """Add what the turn has written so far. A child's writes are told as its parent's."""
+        self.places |= dict.fromkeys(places_written(turn))
+        if self.places and not turn.parent:
             with _lock:
                 for run in set(_started) - {self}:
-                    run._by_others |= new
+                    run._by_others.update(self.places)
 
     def caveat(self) -> str:
         """Return a sentence on the places that both have written, or ""."""
-        both = sorted(self._written & self._by_others)
+        both = sorted(self._by_others.intersection(self.places))
         if not both:
             return ""
         return f"Another run wrote {some(both)} meanwhile, so the work of one may be lost."
 
 
-def places_written(turn: Turn, *, with_scratch: bool = True) -> list[str]:
-    """Name the files that a turn has written, and the database tables that it has replaced.
-
-    A scratch file, which it made and deleted, matters only to turns that run at the same time.
-    """
+def places_written(turn: Turn) -> list[str]:
+    """Name the files that a turn has written, and the database tables that it has replaced."""
     checkpoint = turn.checkpoint
     if not (checkpoint.has_written or turn.workers_files):
         return []
     effects = [effect for act in turn.acts for effect in act.effects]
     files = {*checkpoint.written_files(), *turn.workers_files}
-    files.update(checkpoint.scratch_files() if with_scratch else ())
+    if not turn.runs_alone:  # another may come between the writing and deleting of a file
+        files.update(path for path in checkpoint.scratch_files() if not path.endswith("lock"))
     databases = {*checkpoint.written_databases(), *(turn.workers_databases & files)}
     # An engine keeps the writes of all, unless its file is made anew.
     deleted = {effect.path for effect in effects if effect.category == "file_delete"}
@@ -88,14 +86,7 @@ def _its_own(turn: Turn, files: set[str], effects: list[Effect]) -> set[str]:
     targets |= turn.checkpoint.announced
     calls = (call for message in turn.record.messages for call in message.tool_calls)
     said = str([*(call.arguments for call in calls), *(effect.command for effect in effects)])
-    folders = list(filter(os.path.isdir, targets))
-    return {
-        path
-        for path in files
-        if path in targets
-        or os.path.basename(path) in said
-        or any(inside(path, folder) for folder in folders)
-    }
+    return {path for path in files if path in targets or os.path.basename(path) in said}
 
 
 def _tables_replaced(turn: Turn, databases: set[str], effects: list[Effect]) -> list[str]:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from .._analysis.names import words
 from .._core.loop import CassetteCursor
 from .._core.messages import (
     UNFINISHED,
@@ -22,7 +23,6 @@ from .._tools.python import CodeStep
 from .._workspace.fingerprint_v1 import glance
 from .._workspace.introspection import is_data
 from .._workspace.timeouts import uninterrupted
-from .._workspace.undo.reach import words
 from .gate import Environment
 from .options import Options
 from .prompt import system_prompt

@@ -90,10 +90,7 @@ def listed(folder: str) -> Iterator[str]:
 
 def text_of(path: Path) -> str:
     """Read a text file, or raise a ConfigError."""
-    try:
-        return files.decode(files.read_regular(path), path)
-    except OSError as error:
-        raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
+    return files.decode(files.read_config(path), path)
 
 
 def cached(path: str, read: Callable[[Path], T]) -> T | None:

@@ -75,7 +75,7 @@ def _load_named(name: str) -> list[Spec]:
     paths = discovery.named_files("extensions", ".py")
     with _loading:
         if path := paths.get(name):
-            source = _source(path)
+            source = files.read_config(path)
             return _once((path, source), str(path), lambda: _from_file(name, path, source))
         if name in _loaded:
             return _loaded[name]
@@ -109,13 +109,6 @@ def _once(key: object, origin: str, get: Callable[[], Any]) -> list[Spec]:
             )
         _loaded[key] = specs
     return _loaded[key]
-
-
-def _source(path: Path) -> bytes:
-    try:
-        return files.read_regular(path)
-    except OSError as error:
-        raise ConfigError(f"The extension {path} failed to load: {error.strerror}.") from None
 
 
 def _from_file(name: str, path: Path, source: bytes) -> ModuleType:

@@ -21,7 +21,7 @@ from .._core.tools import Outcome
 from .._permissions.policy import PermissionPolicy, Verdict
 from .._permissions.rules import Attempt, Rule
 from .._system import places, settings, terminal
-from .._system.patches import ThreadErrors
+from .._system.thread_errors import ThreadErrors
 from .._tools import gated
 from .._workspace import ownership
 from .._workspace.figures import MOST_KEPT, Figure
@@ -60,14 +60,18 @@ class Environment:
     def __init__(
         self, options: Options, shared: dict[str, Any] | Overlay | None, peter: Any, agent: str
     ) -> None:
-        shared = shared if options.workspace is None else options.workspace
+        if options.workspace is not None:
+            shared = options.workspace
         self.sandbox, self.is_private = options.sandbox, shared is None
-        if self.sandbox and isinstance(shared, dict):
+        self.overlay = shared if isinstance(shared, Overlay) else None
+        self.workspace: dict[str, Any] = {}
+        if isinstance(shared, Overlay):
+            self.workspace = shared.namespace
+        elif shared is not None and self.sandbox:
             # It neither sees the caller's globals, nor writes to a dict of the caller's.
-            shared, options.workspace = dict(options.workspace or {}), None
-        self.overlay = None if isinstance(shared, dict) else shared
-        names = self.overlay.namespace if self.overlay else shared
-        self.workspace: dict[str, Any] = names if isinstance(names, dict) else {}
+            self.workspace, options.workspace = dict(options.workspace or {}), None
+        elif shared is not None:
+            self.workspace = shared
         self.options, self.peter, self.agent = options, peter, agent
         self.project, self.folder = places.project_root(), places.project_folder()
         self.undo_places: dict[str, Any] = {
@@ -82,7 +86,7 @@ class Environment:
         self.schema_filter = SchemaFilter(settings.current()["disclose"])
         self.granted: list[Rule] = []  # "always" answers
         self.scratch: set[str] = set()  # paths outside the project that its own code made
-        self.unpriced: set[str] = set()  # models of which that has been said
+        self.unpriced: set[str] = set()  # models already reported as having no price
         self.spent: dict[tuple[str, str], Usage] = {}  # by agent and model
         self.forks: WeakSet[Conversation] = WeakSet()  # one set for a session and all its forks
         self._named_since_fork: set[str] = set()
@@ -91,7 +95,7 @@ class Environment:
             self.has_person = terminal.is_present()
 
     def count(self, reply: Reply) -> None:
-        """Add a reply's usage to this environment and those that it is inside."""
+        """Add a reply's usage to this environment and to its parents."""
         with _counting:
             for environment in (self, *self.payers):
                 environment.add_usage((self.agent, reply.model), reply.usage)
@@ -101,15 +105,16 @@ class Environment:
         self.spent[key] = self.spent.get(key, Usage()) + usage
 
     def detach_forks(self, changing: Collection[str], named: Iterable[str] = ()) -> None:
-        """Give each fork at rest its own copy of what these variables hold, before it changes.
+        """Copy these variables into the forks that are idle, before a step changes them.
 
         `named` are all that the code mentions, from which later variables may come.
         """
         self._named_since_fork.update(named, changing)
         objects = [self.workspace[name] for name in changing if name in self.workspace]
-        for fork in list(self.forks) if objects else ():
-            if fork.overlay and fork is not self and not fork.is_running:
-                fork.overlay.detach(objects, self._named_since_fork)
+        if objects:
+            for fork in list(self.forks):
+                if fork.overlay and fork is not self and not fork.is_running:
+                    fork.overlay.detach(objects, self._named_since_fork)
 
     def record_step(self, step: CodeStep) -> None:
         """Take note of code that has run. Only a conversation keeps it."""
@@ -124,6 +129,7 @@ class Environment:
 class Gate:
     """Runs tool calls under one policy, and records them in one checkpoint.
 
+    It holds what the calls share. `GatedCall`, in `gated_call.py`, decides on each of them.
     A gate inside a `parent` is never looser than it, and what it does is the parent's to undo too.
     """
 
@@ -143,7 +149,7 @@ class Gate:
         self.is_over = self.runs_detached = False
         self.value: Any = None  # what the code gave to `peter.result`
         self.figures: list[Figure] = []
-        self.caveat = ""  # on the result, from one of the calls
+        self.caveat = ""  # a warning that one of the calls has attached to the result
         self.acts: list[Attempt] = []  # code that it or a sub-agent ran, and calls that succeeded
         self.state: dict[object, Any] = {}  # for extensions
 
@@ -244,8 +250,8 @@ class Gate:
 def rules_in(given: settings.Settings) -> list[Rule]:
     """Return the rules of these settings, each with where it was set."""
     return [
-        Rule(effect, text, str(origin), project=origin.project)
-        for effect, text, origin in given.rules
+        Rule(action, text, str(origin), project=origin.project)
+        for action, text, origin in given.rules
     ]
 
 

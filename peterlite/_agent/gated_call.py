@@ -22,7 +22,7 @@ from .._core.concurrency import Halted
 from .._core.errors import RefusedError, is_ours, unknown
 from .._core.loop import recorded_result
 from .._core.messages import Image, ToolCall, copied
-from .._core.risk import Effect, Risk, effects_of, summed
+from .._core.risk import Effect, Risk, effects_of, reads_only, summed
 from .._core.schema import Mismatch
 from .._core.tools import Outcome, Tool, checked_arguments, failure, invoke, result_text
 from .._permissions.approval import Allow, Approval, Deny
@@ -41,7 +41,6 @@ from .._workspace.introspection import used_by
 from .._workspace.output import as_host
 from .._workspace.ownership import OwnVariable
 from .._workspace.undo import Conditions, ObservedStep, tell_other_sessions
-from .._workspace.undo.reach import reads_only
 from .._workspace.undo.watch import open_watches
 from . import questions
 from .python_call import PythonCall, can_be_tried, changed_names
@@ -114,7 +113,7 @@ def check(gate: Gate, call: ToolCall, helper: Tool | None = None) -> CheckedCall
         if said not in (None, "allow", "ask"):
             raise Refusal("Refused by a policy.")
         if said == "ask" and verdict.action != "deny":
-            verdict = verdict._replace(action="ask", effects=attempt.effects, by_policy=True)
+            verdict = verdict._replace(action="ask", effects=attempt.effects, is_forced=True)
     return CheckedCall(tool, call, arguments, risk, attempt, verdict, own)
 
 
@@ -277,14 +276,17 @@ class GatedCall:
 
     def is_live(self) -> bool:
         """Tell whether the gate is still open, or the caller is code that the agent wrote."""
-        frame: Any = sys._getframe() if self.gate.is_over else None
+        if not self.gate.is_over:
+            return True
+        frame: Any = sys._getframe()
         while frame and not is_agent_code(frame.f_code):
             frame = frame.f_back
-        return frame is not None or not self.gate.is_over
+        return frame is not None
 
     def _handle(self) -> Outcome:
         gate, call = self.gate, self.call
-        pending, answer, gate.question, gate.answer = gate.question, gate.answer, None, None
+        pending, answer = gate.question, gate.answer
+        gate.question = gate.answer = None
         if pending and answer:
             answer = questions.record_answer(gate, pending, answer)
         if pending and pending.so_far:
@@ -301,6 +303,7 @@ class GatedCall:
     def _check_and_run(
         self, call: ToolCall, pending: Question | None, answer: Allow | Deny | None
     ) -> Outcome:
+        """Refuse, try, ask about or run the call. `answer` is to the `pending` question."""
         gate = self.gate
         try:
             checked = check(gate, call)
@@ -308,10 +311,9 @@ class GatedCall:
             return failure("invalid call", f"Nothing was run. {problem}")
         except Refusal as problem:
             return self.refused(call, str(problem))
-        cursor = (
-            gate.replay_context.cursor if answer is None and checked.tool.name == "python" else None
-        )
-        if cursor and (edit := cursor.recall("edit", checked.call)):
+        cursor = gate.replay_context.cursor
+        is_editable = answer is None and checked.tool.name == PYTHON.name
+        if cursor and is_editable and (edit := cursor.recall("edit", checked.call)):
             return self.run_edit(checked.call, edit.get("text", ""), is_recorded=True)
         verdict, self.attempt = checked.verdict, checked.attempt
         if verdict.action == "deny":
@@ -346,6 +348,11 @@ class GatedCall:
             return self.run_edit(checked.call, answer.code)
         if checked.tool is PYTHON:
             return PythonCall(self, checked, pending if answer else None).run()
+        return self._run_other_tool(checked)
+
+    def _run_other_tool(self, checked: CheckedCall) -> Outcome:
+        """Run a call that has been let through, of any tool but Python in this process."""
+        gate = self.gate
         if checked.tool.recorded:
             with self._observed_if_users(checked):
                 note = _run_recorded(self.gate, self, checked, as_json=False)
@@ -356,7 +363,7 @@ class GatedCall:
                 else self.record_success(checked, Outcome(text, {"value": text}))
             )
         is_known = checked.tool in BUILT_IN.values() and not checked.risk.level
-        is_watched = not is_known or (call.name == "read" and self.inputs.is_watching)
+        is_watched = not is_known or (checked.call.name == "read" and self.inputs.is_watching)
         reach = _names_in_reach(gate, checked)
         with self.observed(checked, reach, self.observe_tool if is_watched else None):
             return self.record_success(checked, run_tool(gate, checked))
@@ -391,7 +398,7 @@ class GatedCall:
         if _is_users(tool) and not reads_only(checked.risk):
             outside[f"tool {tool.name}"] = tool.function
         # The host must not look at the paths that a stranger's code names.
-        is_in_worker = tool.name == "python" and not gate.options.sandbox
+        is_in_worker = tool.name == PYTHON.name and not gate.options.sandbox
         conditions = Conditions(
             may_lock=may_lock and not gate.is_background,
             is_rated_by_user=bool(extensions.active(RiskRule)),
@@ -466,7 +473,7 @@ class GatedCall:
             why = self.gate.checkpoint.try_copy(effect.path) if is_write else ""
             if why:
                 loss = loss_effect(effect.path, why, self.path_context.project)
-                verdict = checked.verdict._replace(action="ask", effects=(loss,), by_policy=True)
+                verdict = checked.verdict._replace(action="ask", effects=(loss,), is_forced=True)
                 return checked._replace(risk=summed([effect, loss]), verdict=verdict)
         return checked
 
@@ -480,7 +487,8 @@ class GatedCall:
     def ask(self, question: Question) -> Allow | Deny | None:
         """Get the answer from the cassette or a person. Without one, halt at the question."""
         answer = questions.recalled(self.gate, question.about) or questions.ask(self.gate, question)
-        self.unanswered_question = self.unanswered_question if answer else question
+        if answer is None:
+            self.unanswered_question = question
         self._note_reason(answer)
         return answer
 

@@ -19,7 +19,7 @@ from .._models.choose import name_if_chosen, resolve
 from .._permissions.policy import MODES, stricter
 from .._permissions.rules import Rule
 from .._system import places, settings
-from .._system.keys import CONTEXTS
+from .._system.settings_schema import CONTEXTS
 from .._tools import BUILT_IN_NAMES, Selection
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._analysis.names import LONGEST_CODE, tree_of
+from .._analysis.names import LONGEST_CODE, parsed, tree_of
 from .._core.concurrency import process_lock
 from .._core.errors import BlockedError, UsageError
 from .._core.messages import ToolCall
@@ -28,7 +28,7 @@ from .._workspace.changes import some
 from .._workspace.inputs import frames_in_sql
 from .._workspace.introspection import reached
 from .._workspace.undo.checkpointer import SCALARS, UNSET, same_item
-from .._workspace.undo.reach import imported_names, parsed
+from .._workspace.undo.reach import imported_names
 
 if TYPE_CHECKING:
     from .conversation import Conversation

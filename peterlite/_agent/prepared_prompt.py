@@ -16,7 +16,8 @@ from .._core.model import Request
 from .._core.risk import Effect
 from .._models.choose import name_if_chosen
 from .._permissions import policy
-from .._permissions.rules import Attempt, Rule, check_rules
+from .._permissions.rule_checks import check_rules
+from .._permissions.rules import Attempt, Rule
 from .._system import credentials, secrets, settings
 from .._workspace import ownership
 from .._workspace.caller import name_objects

@@ -206,12 +206,13 @@ def workspace_note(
 
     found.sort(key=lambda pair: _rank(*pair))
     shown = list(islice((pair for pair in found if not is_peterlites(pair[1])), _LISTED + 1))
-    lines = [
-        schema_filter.introduce(name, obj)
-        if schema_filter
-        else f"{name}: {outline(obj) if context == 'summary' else type(obj).__name__}"
-        for name, obj in shown[:_LISTED]
-    ]
+
+    def line(name: str, obj: object) -> str:
+        if schema_filter:
+            return schema_filter.introduce(name, obj)
+        return f"{name}: {outline(obj) if context == 'summary' else type(obj).__name__}"
+
+    lines = [line(name, obj) for name, obj in shown[:_LISTED]]
     more = ["and more; see dir()"] if len(shown) > _LISTED else []
     return tagged("other_variables", lines + more) if lines else "", [name for name, _ in found]
 

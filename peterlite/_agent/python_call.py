@@ -10,20 +10,20 @@ import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .._analysis.names import words
 from .._analysis.paths import CLEARS_WORKSPACE, Action, file_effect
 from .._core.messages import Image
-from .._core.risk import Effect, Risk, effects_of, summed
+from .._core.risk import Effect, Risk, effects_of, reads_only, summed
 from .._core.tools import Outcome, failure
 from .._permissions.approval import Deny
 from .._permissions.guard import Guard
 from .._permissions.policy import Verdict, decide
-from .._permissions.rules import Attempt
 from .._system import audit, patches
 from .._tools.python import PYTHON, CodeOutcome
 from .._workspace import ownership
 from .._workspace.timeouts import interruptible, uninterrupted
 from .._workspace.undo import ObservedStep, irreversible_effects
-from .._workspace.undo.reach import exposed, reads_only, words
+from .._workspace.undo.reach import exposed
 from .._workspace.undo.step import HeldChanges
 from .._workspace.undo.watch import used_by_workers
 from . import questions
@@ -74,7 +74,7 @@ def changed_names(risk: Risk) -> set[str]:
 def can_be_tried(gate: Gate, checked: CheckedCall) -> bool:
     """Tell whether a call would ask only because it may change objects that can be put back."""
     verdict = checked.verdict
-    if checked.tool is not PYTHON or verdict.action != "ask" or verdict.rules or verdict.by_policy:
+    if checked.tool is not PYTHON or verdict.action != "ask" or verdict.rules or verdict.is_forced:
         return False
     if not all(map(_stakes_only_objects, checked.attempt.effects)):
         return False
@@ -172,10 +172,16 @@ class PythonCall:
         finally:
             guard.ask, tool_context.is_trial = None, False
         if run.changes:
-            made = process_state.saved(), tool_context.images, tool_context.figures
-            run = run._replace(
-                held=HeldResult(run.changes, run.outcome, *made, self._granted, self._is_trial)
+            held = HeldResult(
+                run.changes,
+                run.outcome,
+                process_state.saved(),
+                tool_context.images,
+                tool_context.figures,
+                self._granted,
+                self._is_trial,
             )
+            run = run._replace(held=held)
         if run.is_taken_back or run.changes:
             process_state.restore(before)
             tool_context.images, tool_context.figures = [], []
@@ -336,7 +342,7 @@ class PythonCall:
         return None
 
     def _question(self, run: _CodeRun, verdict: Verdict) -> Question:
-        attempt = Attempt("python", verdict.effects, self._tool_context.path_context.project)
+        attempt = run.guard.attempt(verdict.effects)
         question = questions.during_call(self._gate, self._checked.call, attempt, verdict, None)
         changes = run.changes.receipt if run.changes else None
         approval = replace(question.approval, changes=changes, is_editable=run.is_taken_back)

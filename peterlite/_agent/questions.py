@@ -161,7 +161,7 @@ def stop_at(gate: Gate, question: Question) -> BlockedError:
     if approval.rules:
         ways.append(f"allow it with permissions(allow={list(approval.rules)})")
     can_use_auto = gate.policy.mode != "auto" and gate.settings.policy.limit_mode("auto") == "auto"
-    is_left_to_mode = not (verdict.rules or verdict.by_policy)
+    is_left_to_mode = not (verdict.rules or verdict.is_forced)
     if (
         can_use_auto
         and is_left_to_mode

@@ -112,7 +112,8 @@ def _has_a_line(path: Path) -> bool:
             line = file.readline(4096)
     except OSError:
         return True  # reading it will say what is wrong
-    return line.endswith(b"\n") or not b'{"format"'.startswith(line[:9])
+    is_start_of_header = b'{"format"'.startswith(line[:9])
+    return line.endswith(b"\n") or not is_start_of_header
 
 
 def _listing(id: str, history: History, path: Path | None) -> Listing:

@@ -12,7 +12,7 @@ from .._tools import gated
 from .._workspace.changes import some
 from .._workspace.overlay import ANCESTORS
 from .._workspace.random_streams import SeedSource, Streams
-from .._workspace.sources import SourceWatch
+from .._workspace.stateful_reads import SourceWatch
 from .collisions import places_written
 from .turn import Turn
 
@@ -40,7 +40,7 @@ class Subagent(Turn):
         """Say so if it has written where another sub-agent of the same turn has."""
         assert self.parent
         writers = self.parent.state.setdefault(Subagent, {})
-        files = places_written(self, with_scratch=False)
+        files = places_written(self)
         shared = [path for path in files if writers.get(path, self.session_id) != self.session_id]
         writers |= dict.fromkeys(files, self.session_id)
         if shared:

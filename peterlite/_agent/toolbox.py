@@ -13,7 +13,8 @@ from .._core.messages import Event, Reply
 from .._core.model import Model, Request
 from .._core.tools import Tool, ToolSource
 from .._models.choose import DelegatingModel
-from .._permissions.rules import Rule, check_server_tools
+from .._permissions.rule_checks import check_server_tools
+from .._permissions.rules import Rule
 from .._tools import PRESETS
 from .._tools.basic import ASK, FILE_TOOLS
 from .._tools.python import PYTHON

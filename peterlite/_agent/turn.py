@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
-from .._analysis.names import tree_of
+from .._analysis.names import tree_of, words
 from .._core import extensions
 from .._core.errors import BlockedError, BudgetError, PeterError, ProviderError
 from .._core.loop import run_turn
@@ -32,9 +32,8 @@ from .._replay.send import send
 from .._system import secrets
 from .._workspace.fingerprint_v1 import glance
 from .._workspace.output import SHOWN
-from .._workspace.undo.reach import words
 from . import prompt as wording
-from .collisions import RunPlaces
+from .collisions import Writes
 from .conversation import Conversation
 from .gate import Gate
 from .overlapping_runs import RunVariables
@@ -88,14 +87,14 @@ class Turn(Gate):
         if conversation.is_private:
             self.checkpoint.note = "New and rebound names are in s.workspace, not in your function."
         self.variables = RunVariables(conversation, is_nested=bool(parent))
-        self._places = RunPlaces()
+        self.writes = Writes()
         self.early = conversation.inbox.take(None, stopping=False)
 
     def steps(self) -> Generator[Event, None, None]:
         """Run the turn, and yield its events."""
         if not self.replay_context.steps:
             self.variables.start()
-            self._places.start()
+            self.writes.start()
         try:
             for event in run_turn(self, send):
                 yield event
@@ -110,7 +109,7 @@ class Turn(Gate):
             self.reason = "The model ended its turn without an answer."
         if not self.reason and self.record.has_dropped_value and self.record.value is None:
             self.reason = "There is no value: it was dropped when a step failed or was cut off."
-        collisions = self._places.caveat()
+        collisions = self.writes.caveat()
         self.reason = " ".join(filter(None, [self.reason, unmet, self.caveat, collisions]))
         if self.reason:
             yield Event("notice", self.reason, is_error=True)
@@ -143,7 +142,7 @@ class Turn(Gate):
         if final or not self.question:
             self.variables.stop(final=final)
         if final:
-            self._places.stop()
+            self.writes.stop()
         self.record.checkpoint, self.record.cursor = self.checkpoint, self.replay_context.cursor
         if final and not self.parent and self.replay_context.steps:
             self.conversation.note_variables()
@@ -166,7 +165,8 @@ class Turn(Gate):
 
             if (yield from make_room(self.conversation, self.meter, self._overflow == "due")):
                 self._compacted_size = self.conversation.size
-            self._overflow = self._overflow and "handled"
+            if self._overflow:
+                self._overflow = "handled"
             if self.replay_context.cursor:
                 self.replay_context.cursor.remember("compaction", _COMPACTION, {"done": True})
         # Only what was queued beforehand joins the first request, or a replay would be a race.
@@ -231,8 +231,7 @@ class Turn(Gate):
             if self.question and self.question.held and self._value_is_new:
                 self.record.value = None  # until the result is applied
             raise
-        if not self.parent:  # what a child writes is its parent's too
-            self._places.announce(self)
+        self.writes.update(self)
         if self._value_is_new and self.options.returns is None:
             self.record.value = self.value
         self.replay_context.results.append(outcome.evidence)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from .._core.concurrency import parse_python
 from .._core.risk import Effect
 from . import state
+from .names import inner_code
 from .paths import CLEARS_WORKSPACE
 from .values import (
     CALLABLE,
@@ -188,7 +189,7 @@ _LASTING = ("path", "foreign", *CALLABLE)  # even a deep copy of these can do wh
 
 def call_listed(run: Walker, name: str, entry: TableEntry, given: CallArguments) -> Value:
     """Follow a call by its entry. The heading of functions.txt explains the traits."""
-    from . import special  # which code without a call does not need
+    from . import special_calls
 
     traits = entry.traits
     given = given._replace(name=name)
@@ -203,7 +204,10 @@ def call_listed(run: Walker, name: str, entry: TableEntry, given: CallArguments)
         return _overruled(run, entry, effect, given)
     if "value" not in traits or entry.level:
         run.note(effect)
-    if "special" in traits and (found := special.follow_special(run, traits, given)) is not None:
+    if (
+        "special" in traits
+        and (found := special_calls.follow_special(run, traits, given)) is not None
+    ):
         return found
     everything = given.given()
     reached = everything if "shallow" in traits or "value" in traits else run.reach(everything)
@@ -217,9 +221,9 @@ def call_listed(run: Walker, name: str, entry: TableEntry, given: CallArguments)
     if entry.category == "secret":
         secrets += (run.secret("*"),)
     if not traits.keys().isdisjoint(("read", "write", "delete")):
-        secrets += special.note_files(run, traits, given)
+        secrets += special_calls.note_files(run, traits, given)
     if "sink" in traits or entry.category in ("network", "process", "install"):
-        special.note_secrets_sent(run, secrets, name)
+        special_calls.note_secrets_sent(run, secrets, name)
     if given.opaque and traits.get("gives") not in ("scalar", "list"):
         call_unlisted(run, name, given, f"calls {name} with keywords that cannot be read")
     _change(run, traits, given, reached)
@@ -445,7 +449,7 @@ def global_chains(code: CodeType) -> Iterator[list[str]]:
     """Yield each global name in the bytecode, with the attributes taken from it."""
     import dis
 
-    for one in _nested(code):
+    for one in (code, *inner_code(code)):
         names: list[str] = []
         for step in dis.get_instructions(one):
             if names and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
@@ -468,14 +472,8 @@ def _index(text: str) -> dict[tuple[int, str], list[Definition]]:
 
 @lru_cache(32)
 def _compiled(text: str) -> frozenset[CodeType]:
-    return frozenset(_nested(compile(text, "<source>", "exec", dont_inherit=True)))
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
+    module = compile(text, "<source>", "exec", dont_inherit=True)
+    return frozenset(inner_code(module))
 
 
 def define(run: Walker, node: Definition) -> Value:

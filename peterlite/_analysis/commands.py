@@ -23,8 +23,8 @@ from .paths import (
     secret_sent,
     variable_effect,
 )
+from .shell_words import ANY_TARGET, COMPUTED, SimpleCommand, Splitter, Targets
 from .values import TableEntry, find
-from .words import ANY_TARGET, COMPUTED, SimpleCommand, Splitter, Targets
 
 UNKNOWN_PROGRAM = TableEntry(3, "process", {})
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
@@ -395,6 +395,7 @@ _PLAIN_SED = re.compile(
     r"(\s*((\d+|\$|/[^/\\]*/)(,(\d+|\$|/[^/\\]*/))?)?"
     r"([pdq]|s/([^/\\]|\\.)*/([^/\\]|\\.)*/[gIp\d]*)\s*(;|$))+"
 )
+_TASK_FILE_OPTIONS = ("-f", "--file", "--justfile")
 _DELETING_TASK = re.compile(r"(\w+[-:]|[a-z]+)?(clean(all)?|purge|uninstall)([-:]\w+)*")
 # An argument that makes a program delete, as in `aws s3 rm` or `ssh host "rm a"`.
 _DELETING_ARGUMENT = re.compile(r"rm( .*)?|rb|rmdir|(--)?delete|remove|purge", re.DOTALL)
@@ -543,7 +544,7 @@ class ShellReader(Shell):
             self.touch("delete", [COMPUTED])
         shown, outer, start = self.command, (self.folders, self.is_lost), len(self.effects)
         self.enter(given.options.get("-C") or given.options.get("--directory") or ".")
-        named = [given.options[one] for one in ("-f", "--file") if one in given.options]
+        named = [given.options[one] for one in _TASK_FILE_OPTIONS if one in given.options]
         names = named or recipes.FILE_NAMES.get(os.path.basename(shown.split()[0]), ())
         for folder, name in product(self.folders, names):
             task = (os.path.join(folder, name), *given.operands)

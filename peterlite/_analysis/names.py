@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import ast
+import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from types import CodeType
 
 from .._core.concurrency import parse_python
 
 LONGEST_CODE = 1_000_000  # characters; parsing more would take seconds and hundreds of megabytes
+
+# As Python's tokenizer does, take in all that is not ASCII: \w leaves out combining marks.
+_WORD = re.compile(r"[^\0-@\[-^`{-\x7f][^\0-/:-@\[-^`{-\x7f]*")
 
 
 class Names(ast.NodeVisitor):
@@ -157,3 +162,33 @@ def names_read(sources: Iterable[str]) -> list[str]:
         read.update((name, None) for name in names.read if name not in assigned)
         assigned.update(names._certain)
     return list(read)
+
+
+def words(code: str) -> list[str]:
+    """List every name that the code could mention, far faster than by parsing it."""
+    if not code.isascii():
+        import unicodedata
+
+        code = unicodedata.normalize("NFKC", code)  # as Python reads identifiers
+    return _WORD.findall(code)
+
+
+@functools.lru_cache(maxsize=8)
+def parsed(code: str) -> Names:
+    """Return the names that the code reads and binds. Code that does not parse has none."""
+    return Names(tree_of(code))
+
+
+def uses_attribute(code: str, *names: str) -> bool:
+    """Tell whether code uses an attribute with one of these names, and not merely mentions it."""
+    if not any(name in code for name in names):
+        return False
+    return any(getattr(node, "attr", None) in names for node in ast.walk(tree_of(code)))
+
+
+def inner_code(code: CodeType) -> Iterator[CodeType]:
+    """Yield the code of each function and class that is defined in `code`, at any depth."""
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from inner_code(constant)

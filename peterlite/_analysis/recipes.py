@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
+import shlex
+import textwrap
 from collections.abc import Callable, Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -16,7 +19,11 @@ FILE_NAMES: dict[str, tuple[str, ...]] = {
 _INCLUDE = re.compile(r"(?m)^(?:[-s]?include|import\??) +(.*)")
 _CONDITION = re.compile(r"(?m)^ *(?:ifn?eq|ifn?def|else|endif)\b.*")  # every branch counts
 _MACRO = re.compile(r"(?ms)^define +([\w.-]+)[^\n]*\n(.*?)^endef")
-_ASSIGNMENT = re.compile(r"(?m)^ *(?:export |override )?([\w.]+)[ \t]*([:?+!]*)=[ \t]*(.*)")
+# An indented `NAME=value` is the start of a command in a justfile.
+_ASSIGNMENT = re.compile(
+    r"(?m)^(?! +\w+=) *(?:export |override )?([\w.]+)[ \t]*([:?+!]*)=[ \t]*(.*)"
+)
+_ALIAS = re.compile(r"(?m)^alias +([\w-]+) *:= *")
 _RULE = re.compile(
     r"(?m)^@?([^\s:#][^:\n]*)::?(?!:?=)([^;#\n]*)(?:#.*|;)?(.*(?:\n(?:[ \t#].*)?$)*)"
 )
@@ -24,7 +31,7 @@ _RULE = re.compile(
 _REFERENCE = re.compile(
     r"\$\((?:call +([\w.-]+)[^()]*|([^()]*))\)|\$\{([^{}]*)\}|\$([@<^*?\d])|\{\{ *([^{}]*?) *\}\}"
 )
-_BUILT_IN = {"RM": "rm -f", "MAKE": "make", "CURDIR": ".", "PWD": "."}
+_BUILT_IN = {"RM": "rm -f", "MAKE": "make", "CURDIR": ".", "PWD": ".", "justfile_directory()": "."}
 _UNKNOWN = "$_"  # to the shell's reader, a word that is computed
 _DOLLAR = "\1"  # stands for $$ until all else is expanded
 _MOST_NESTED = 5  # variables within variables, or files within files
@@ -43,8 +50,9 @@ def with_includes(path: str, read: Callable[[str], str]) -> str:
     """Return the text of a file, with that of each file that it includes in its place."""
 
     def included(line: re.Match[str]) -> str:
-        names = (name.strip("'\"") for name in line[1].split())
-        return "\n".join(read(os.path.join(os.path.dirname(path), name)) for name in names)
+        folder, names = os.path.dirname(path), _expanded(line[1], _variables(text, ())).split()
+        found = (one for name in names for one in glob.glob(name.strip("'\""), root_dir=folder))
+        return "\n".join(read(os.path.join(folder, one)) for one in found)
 
     text = read(path)
     for _ in range(_MOST_NESTED):
@@ -57,11 +65,11 @@ def commands(text: str, operands: Sequence[str], exported: Collection[str]) -> I
 
     The environment variables in `exported` may take the place of the file's own.
     """
-    text = _CONDITION.sub("", text.replace("\\\n", " "))
+    text = _ALIAS.sub(r"\1: ", _CONDITION.sub("", text.replace("\\\n", " ")))
     variables = _variables(text, exported)
     variables |= dict(word.split("=", 1) for word in operands if "=" in word)
     recipes = [
-        _Recipe(target, _expanded(needs, variables).split(), body)
+        _Recipe(target, re.findall(r"[^\s()]+", _expanded(needs, variables)), body)
         for targets, needs, body in _RULE.findall(_ASSIGNMENT.sub("", _MACRO.sub("", text)))
         for target in _expanded(targets, variables).split()
     ]
@@ -72,16 +80,27 @@ def commands(text: str, operands: Sequence[str], exported: Collection[str]) -> I
         for recipe in [one for one in recipes if _may_make(one.target, goal)]:
             recipes.remove(recipe)
             goals += recipe.needs
-            body = _expanded(recipe.body, variables | {"@": recipe.target.replace("%", "*")})
-            yield from (line.lstrip(" \t@+-") for line in body.splitlines())
+            body = _expanded(recipe.body, variables | _automatic(recipe))
+            if re.match(r"\s*#!.*python", body):  # a recipe of just's can be a script
+                yield f"python -c {shlex.quote(textwrap.dedent(body))}"
+            else:
+                yield from (line.lstrip(" \t@+-") for line in body.splitlines())
+
+
+def _automatic(recipe: _Recipe) -> dict[str, str]:
+    """Return the variables by which a recipe names its own files. A pattern becomes a glob."""
+    target, *needs = (name.replace("%", "*") for name in (recipe.target, *recipe.needs))
+    files = {"@": target, "@D": os.path.dirname(target) or ".", "*": os.path.splitext(target)[0]}
+    return files | {"<": " ".join(needs[:1]), "^": " ".join(needs), "?": " ".join(needs)}
 
 
 def _variables(text: str, exported: Collection[str]) -> dict[str, str]:
-    """Return the variables and macros that a file sets. One that may have two values is unknown."""
+    """Return the variables and macros that a file sets. One that is set twice has both values."""
     found = dict(_MACRO.findall(text))
     for name, operator, value in _ASSIGNMENT.findall(text):
         is_open = operator == "!" or (operator == "?" and name in exported)
-        found[name] = _UNKNOWN if is_open or name in found else value.partition("#")[0].strip()
+        value = _UNKNOWN if is_open else value.partition("#")[0].strip()
+        found[name] = f"{found.get(name, '')} {value}".strip()
     return _BUILT_IN | found
 
 

@@ -260,7 +260,7 @@ class Walker(FlowState):
         return found or state.operate(self, both, "mask" if mask else "")
 
     def _fold(self, parts: Sequence[Value], how: Callable[..., str], kind: str) -> Value | None:
-        from .special import fold
+        from .special_calls import fold
 
         return fold(self, parts, how, kind)
 

@@ -359,7 +359,8 @@ def _sequence(value: Any, kind: Any, args: tuple[Any, ...], where: str) -> Any:
     fixed = kind is tuple and args and args[-1] is not ...
     if fixed and len(value) != len(args):
         raise Mismatch(f"{where} must have {len(args)} items, not {len(value)}")
-    hints = args if fixed else [args[0] if args else Any] * len(value)
+    item_hint = args[0] if args else Any
+    hints = args if fixed else [item_hint] * len(value)
     items = [
         convert(unboxed(item), hint, f"{where}[{index}]")
         for index, (item, hint) in enumerate(zip(value, hints, strict=True))

@@ -83,7 +83,7 @@ class ReplayContext:
         self.named_model, self.steps, self.results = named_model, 0, []
 
     def as_recorded(self, kind: str, is_due: bool) -> bool:
-        """Decide as the recording did, if this is a replay. Otherwise record what is due."""
+        """Return the recorded decision in a replay. Otherwise record `is_due`, and return it."""
         cursor, place = self.cursor, ToolCall("", kind)
         if cursor and cursor.replayed:
             return cursor.recall(kind, place) is not None

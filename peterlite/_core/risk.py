@@ -63,3 +63,8 @@ def effects_of(risk: Risk) -> tuple[Effect, ...]:
     return risk._effects or tuple(
         Effect(risk.level, category, text) for category in sorted(risk.categories) or ["unlisted"]
     )
+
+
+def reads_only(risk: Risk | None) -> bool:
+    """Tell whether the code is predicted only to read."""
+    return risk is not None and risk.level <= 1 and "unlisted" not in risk.categories

@@ -21,6 +21,7 @@ from .._agent.gate import current_gate
 from .._agent.harness import Call, keep_alive, peter, unmade_call
 from .._agent.prompt import IPYTHON_NAMES, tagged
 from .._agent.session import Internals, Session
+from .._analysis.names import words
 from .._core.concurrency import Cancelled
 from .._core.errors import BlockedError, BudgetError, PeterError, PeterWarning, UsageError
 from .._core.messages import Event
@@ -32,7 +33,6 @@ from .._workspace.execute import error_line
 from .._workspace.held_secrets import notice_secrets
 from .._workspace.introspection import is_peterlites
 from .._workspace.timeouts import interruptible
-from .._workspace.undo.reach import words
 from . import slash_commands, typed_input
 from .keyboard import InputHelper
 from .line_input import LineFront

@@ -25,7 +25,7 @@ from .._models.listing import providers
 from .._permissions.approval import Allow, ask_person
 from .._permissions.rules import permissions as change_rules
 from .._system import settings, terminal
-from .._system.keys import CONTEXTS
+from .._system.settings_schema import CONTEXTS
 from .._tools import Selection
 from .._workspace.changes import counted
 from .._workspace.undo.report import CONFLICT, LEFT_ALONE, Report
@@ -237,10 +237,11 @@ def _do_diff(console: Console, number: str) -> None:
         raise UsageError(f"There is no turn {number}. /checkpoints lists them.")
     changes = turns[number].changes if number else console.session.changes
     console.say(repr(changes) if changes else "No changes.")
-    for name, diff in changes.tables.items() if changes else ():
-        if columns := column_changes(diff):
-            console.say(f"\nThe columns of {name}", "bold")
-            console.tabulate(columns)
+    if changes:
+        for name, diff in changes.tables.items():
+            if columns := column_changes(diff):
+                console.say(f"\nThe columns of {name}", "bold")
+                console.tabulate(columns)
 
 
 def _active_extensions(console: Console, kind: Any) -> list[Any]:

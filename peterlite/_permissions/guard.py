@@ -79,7 +79,7 @@ class Guard:
                 self._scratch.add(target)
             return
         limited, ruled = self._effects(kind, target)
-        attempt = Attempt("python", (*limited, *ruled), self._path_context.project)
+        attempt = self.attempt([*limited, *ruled])
         self._keep_data_in(limited)
         by_rule = self._policy.judge(attempt, rules_only=True)
         fresh = tuple(effect for effect in limited if not self._is_cleared(effect))
@@ -96,6 +96,10 @@ class Guard:
         ):
             self._scratch.add(target)
 
+    def attempt(self, effects: Iterable[Effect]) -> Attempt:
+        """Return these effects of the running code, as rules see them."""
+        return Attempt("python", tuple(effects), self._path_context.project)
+
     def admit(self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any]) -> None:
         """Raise unless a helper's call, which the gate has judged, may go ahead."""
         self._keep_data_in(attempt.effects)
@@ -103,7 +107,7 @@ class Guard:
 
     def judge_observed(self, effects: Iterable[Effect]) -> Verdict:
         """Judge what code is found to have done, which no audit event announced."""
-        attempt = Attempt("python", tuple(effects), self._path_context.project)
+        attempt = self.attempt(effects)
         # What a process or an unknown call writes was let through with it.
         is_opaque = any(e.native or e.category in _OPAQUE for e in self._cleared)
         fresh = tuple(
@@ -119,8 +123,7 @@ class Guard:
     def confirm_loss(self, loss: Effect) -> None:
         """Ask, once for the step, before a file is changed of which undo has no copy."""
         if not any(effect.function == loss.function for effect in self._cleared):
-            attempt = Attempt("python", (loss,), self._path_context.project)
-            self._enforce(attempt, Verdict("ask", (loss,), by_policy=True), None)
+            self._enforce(self.attempt([loss]), Verdict("ask", (loss,), is_forced=True), None)
 
     def refuse(self, why: str) -> PermissionError:
         """Note a refusal, and return the error to raise in the code."""

@@ -14,7 +14,7 @@ from .._core.errors import expect
 from .._core.risk import Effect, Risk
 from .._replay.active import open_paths
 from .._system import places, secrets, settings, terminal
-from .._system.keys import MODES as MODES
+from .._system.settings_schema import MODES as MODES
 from . import rules
 from .rules import Attempt, Rule
 
@@ -74,7 +74,7 @@ class Verdict(NamedTuple):
     action: Action
     effects: tuple[Effect, ...] = ()  # those that ask, or the one that is refused
     rules: tuple[Rule, ...] = ()  # the deny or ask rules that say so; without any, the mode does
-    by_policy: bool = False  # an extension's policy asks, which no rule can lift
+    is_forced: bool = False  # no rule lifts it: an extension asks, or undo has no copy
     deferred: tuple[Effect, ...] = ()  # left to the guard, which will see the real target
 
 
@@ -136,7 +136,7 @@ class PermissionPolicy:
 
     def suggest(self, attempt: Attempt, verdict: Verdict) -> list[str]:
         """List narrow allow rules under which this call would not ask, if there are any."""
-        if self.mode == "plan" or verdict.rules or verdict.by_policy:
+        if self.mode == "plan" or verdict.rules or verdict.is_forced:
             return []
         found: dict[str, None] = {}
         for effect in verdict.effects:

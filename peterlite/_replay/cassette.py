@@ -102,11 +102,14 @@ class Recorder:
     def _recorded_again_elsewhere(self) -> Iterator[CassetteEntry]:
         """Yield old conversations that a worker process has recorded anew."""
         old = Counter(entry.encode() for entry in self._index.entries)
-        for entry in format.read(self._path).entries if old else ():
-            old[line := entry.encode()] -= 1
-            if old[line] < 0 and entry.ask and not entry.after:
-                earlier = self._index.under(key_of(entry.ask, None))
-                yield from (e for e in earlier if (e.model, e.data) == (entry.model, entry.data))
+        if old:
+            for entry in format.read(self._path).entries:
+                old[line := entry.encode()] -= 1
+                if old[line] < 0 and entry.ask and not entry.after:
+                    earlier = self._index.under(key_of(entry.ask, None))
+                    yield from (
+                        e for e in earlier if (e.model, e.data) == (entry.model, entry.data)
+                    )
 
 
 def _broken_off(entries: Collection[CassetteEntry]) -> int:
@@ -243,11 +246,12 @@ class Cassette:
         for entry in self._fresh.get(key, ()):
             if model in (None, entry.model):
                 return entry.reply(entry.model)
-        for entry in self.index.under(key) if self.replay != "record" else ():
-            if model in (None, entry.model):
-                self.index.used.add(entry)
-                self.played.append(entry)
-                return entry.reply(entry.model)
+        if self.replay != "record":
+            for entry in self.index.under(key):
+                if model in (None, entry.model):
+                    self.index.used.add(entry)
+                    self.played.append(entry)
+                    return entry.reply(entry.model)
         return None
 
     def _load(self, contents: format.Contents) -> None:

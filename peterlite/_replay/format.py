@@ -126,7 +126,8 @@ def reply_fields(reply: Reply) -> dict[str, Any]:
         | present({"error": call.error})
         for call in reply.tool_calls
     ]
-    stop = None if reply.stop == ("tool_calls" if calls else "end") else reply.stop
+    usual_stop = "tool_calls" if calls else "end"
+    stop = None if reply.stop == usual_stop else reply.stop
     opaque = dict(reply.opaque or {})
     return present({"text": reply.text, "calls": calls, "stop": stop, "opaque": opaque})
 

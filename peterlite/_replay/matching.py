@@ -68,7 +68,7 @@ class Index:
         self,
         key: Key,
         fingerprint: Callable[[str, str], str] = lambda name, method: "",
-        fits: Callable[[CassetteEntry], bool] = bool,
+        fits: Callable[[CassetteEntry], bool] = lambda entry: True,
     ) -> CassetteEntry | None:
         """Take the earliest unused entry that fits and whose data is as it is now."""
         queues = [  # fingerprints can be slow, so they are taken outside the lock
@@ -138,12 +138,8 @@ class Lookup:
         ignore: Sequence[re.Pattern[str]],
         index: Index,
     ) -> None:
-        self.replay_context, self.after, self._ignore, self._index = (
-            replay_context,
-            after,
-            ignore,
-            index,
-        )
+        self.replay_context, self.after = replay_context, after
+        self._ignore, self._index = ignore, index
         self.ask: dict[str, Any] | None = None
         if not (replay_context.steps and after):
             earlier = (

@@ -175,7 +175,7 @@ def _clean_lines(text: str, path: Path) -> tuple[str, list[str]]:
 def _marked(value: Any) -> Counter[str]:
     """Count how often each secret's name stands in a mark."""
     marks = (mark for text in _strings(value) for mark in secrets.MARK.findall(text))
-    return Counter(mark.removeprefix("[secret:").removesuffix("]") for mark in marks)
+    return Counter(map(secrets.name_of_mark, marks))
 
 
 def _strings(value: Any) -> Iterator[str]:

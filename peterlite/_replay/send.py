@@ -63,7 +63,7 @@ def _completed(reply: Reply, model: Model) -> Reply:
         "stop": "tool_calls" if reply.tool_calls and reply.stop == "end" else reply.stop,
         "model": reply.model or model.name,
     }
-    is_complete = fields.items() <= vars(reply).items()
+    is_complete = all(getattr(reply, name) == value for name, value in fields.items())
     return reply if is_complete else replace(reply, **fields)
 
 

@@ -103,10 +103,11 @@ def stamp(path: Path | str) -> object:
 
 def with_retries(change: Callable[..., None], *paths: Path | str) -> None:
     """Rename or remove. Windows refuses while a reader, a scanner or an ending child has a path."""
-    for pause in (0.01, 0.05, 0.2, 0.7) if sys.platform == "win32" else ():
-        with contextlib.suppress(PermissionError):
-            return change(*paths)
-        time.sleep(pause)
+    if sys.platform == "win32":
+        for pause in (0.01, 0.05, 0.2, 0.7):
+            with contextlib.suppress(PermissionError):
+                return change(*paths)
+            time.sleep(pause)
     return change(*paths)
 
 
@@ -194,3 +195,11 @@ else:
 
     def _unlock(descriptor: int) -> None:
         fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough if a fork copied it
+
+
+def read_config(path: Path) -> bytes:
+    """Return the bytes of a file of settings, instructions or extensions, or raise ConfigError."""
+    try:
+        return read_regular(path)
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None

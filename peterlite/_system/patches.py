@@ -14,56 +14,19 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from itertools import islice
-from types import CodeType, MethodType
+from types import MethodType
 from typing import Any, NamedTuple
 
 from .._core.concurrency import process_lock
-from . import secrets
+from . import secrets, thread_errors
 from .audit import add_hook, database, is_watching, report, resolved, unobserved
-
-
-class ThreadErrors:
-    """Collects the errors that end the threads, processes and pool jobs of watched code."""
-
-    def __init__(self) -> None:
-        self._found: list[tuple[CodeType, BaseException, _JobPool]] = []
-        self.workers: list[tuple[CodeType, Any]] = []  # processes, each with what started it
-        self.pools: dict[int, _JobPool] = {}  # by the executor's id
-
-    def add(self, starter: CodeType, error: BaseException, pool: _JobPool) -> None:
-        """Note an error, with the code that started its thread or job."""
-        self._found.append((starter, error, pool))
-
-    def take(self, code: str) -> list[tuple[CodeType, BaseException]]:
-        """Return the errors that the step with this code did not look for, and forget them all."""
-        workers, self.workers = self.workers, []
-        for starter, worker in workers:
-            if (status := worker.poll()) is None:
-                self.workers.append((starter, worker))
-            elif status > 0 and "exitcode" not in code:
-                error = ChildProcessError(f"A process ended with status {status}.")
-                self.add(starter, error, _JobPool())
-        found, self._found, self.pools = self._found, [], {}
-        return [(starter, error) for starter, error, pool in found if not pool.is_attended]
-
-
-class _JobPool:
-    """The jobs that a step gave to a pool. Code that asks after one is left to deal with all."""
-
-    def __init__(self, executor: object = None) -> None:
-        self.executor = executor  # held, so that its id is not used again
-        self.is_attended = False
-
-
-_RELAYS = (__name__, "concurrent.futures.")  # modules that start a job on their caller's behalf
-_jobs: weakref.WeakKeyDictionary[object, _JobPool] = weakref.WeakKeyDictionary()
-thread_errors: contextvars.ContextVar[ThreadErrors] = contextvars.ContextVar("thread_errors")
+from .thread_errors import ask_after_job, follow_async_job, follow_job
 
 
 def start_thread(start: Any, thread: Any) -> None:
     """Start a thread in a copy of this context, so that it keeps the guard and the run."""
     context, run = contextvars.copy_context(), thread.run
-    errors, starter = thread_errors.get(ThreadErrors()), _starter()
+    errors, starter = thread_errors.current()
 
     def run_in_context() -> None:
         vars(thread).pop("run", None)  # another wrapper may have been here first
@@ -71,7 +34,7 @@ def start_thread(start: Any, thread: Any) -> None:
             try:
                 context.run(run)
             except Exception as error:
-                errors.add(starter, error, _JobPool())
+                errors.add(starter, error)
                 raise
 
     thread.run = run_in_context
@@ -88,50 +51,6 @@ def submit_job(submit: Any, pool: Any, function: Any, /, *args: Any, **kwargs: A
 
     with unobserved():
         return follow_job(submit, pool, job)
-
-
-def follow_job(submit: Any, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Submit a pool job, and note if it fails."""
-    errors, starter = thread_errors.get(ThreadErrors()), _starter()
-    future = submit(pool, *args, **kwargs)
-    known = errors.pools.setdefault(id(pool), _JobPool(pool))
-
-    def note_error(done: Any) -> None:
-        with unobserved():
-            if not done.cancelled() and (error := done.exception()):
-                errors.add(starter, error, known)
-
-    future.add_done_callback(note_error)
-    _jobs[future] = known
-    return future
-
-
-def follow_async_job(apply: Any, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Give a job to a pool of `multiprocessing`, and note if it fails with no callback for that."""
-    import inspect
-
-    given = inspect.signature(apply).bind(pool, *args, **kwargs).arguments
-    errors, starter = thread_errors.get(ThreadErrors()), _starter()
-    known = errors.pools.setdefault(id(pool), _JobPool(pool))
-    if not given.get("error_callback"):
-        given["error_callback"] = lambda error: errors.add(starter, error, known)
-    result = apply(**given)
-    _jobs[result] = known
-    return result
-
-
-def ask_after_job(method: Any, future: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Call a method by which code attends to a job."""
-    _jobs.get(future, _JobPool()).is_attended = True
-    return method(future, *args, **kwargs)
-
-
-def _starter() -> CodeType:
-    """Return the code that is starting a thread or a job."""
-    frame = sys._getframe()
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_RELAYS):
-        frame = frame.f_back
-    return frame.f_code
 
 
 def start_process(start: Any, process: Any, *args: Any, **kwargs: Any) -> None:
@@ -154,7 +73,8 @@ def start_worker(start: Any, worker: Any) -> None:
     start(worker)
     if not type(worker).__module__.startswith("joblib."):
         report("started", worker._popen)
-        thread_errors.get(ThreadErrors()).workers.append((_starter(), worker._popen))
+        errors, starter = thread_errors.current()
+        errors.workers.append((starter, worker._popen))
 
 
 def _replacements() -> dict[str, str]:

@@ -105,7 +105,8 @@ def _may_be_row(line: str, earlier: str, delimiter: str | None) -> bool:
     has_number = bool(re.search(r"\d", line))
     if not has_number and re.search(r"(?i)\b(?:user(?:_?name)?|login)[ ,;\t|]+pass", line):
         return False
-    two_above, above = ["", "", *earlier.replace("\r", "").splitlines()][-2:]
+    rest, _, above = earlier.replace("\r", "").removesuffix("\n").rpartition("\n")
+    two_above = rest.rpartition("\n")[2]
     if delimiter is None:  # pandas indents its header, and not its rows
         return len(above) == len(line) and not line.startswith(" ")
     if above.count(delimiter) != line.count(delimiter):
@@ -406,7 +407,8 @@ def _in_defaults(text: str) -> Iterator[SecretSpan]:
     """Yield the default values of settings with a secret's name."""
     for default in _DEFAULT.finditer(text):
         line = text[max(default.start() - _LOOKED_AT, 0) : default.start()].rpartition("\n")[2]
-        name = "".join(["", *_OWN_NAMES.findall(line)][-1])
+        names = _OWN_NAMES.findall(line)
+        name = "".join(names[-1]) if names else ""
         is_setting = "env" in line.lower() or not default[0].startswith(")")
         if is_setting and is_secret(name, default[2]):
             yield SecretSpan(*default.span(2), name, is_single=True)

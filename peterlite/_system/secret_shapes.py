@@ -72,6 +72,8 @@ _WORD_OR_NUMBER = re.compile(
 # One piece, with a letter, and with a digit or a symbol.
 _DISTINCTIVE = re.compile(r"(?=.*?[A-Za-z])(?=.*?[^A-Za-z_.-])[^\s*]{6,200}(?<!\.\.\.)(?<!…)")
 _STRONG = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[^\s(/.]{8,100}")
+# Unlike a product or a tag, a password ends in a symbol, or has digits in several places.
+_CHOSEN = re.compile(r"\d[!?$*#@]+$|\d[A-Za-z]+\d")
 _MEASURE_OR_DATE = re.compile(r"-?\d{1,3}(?:\.\d+(?:e-?\d+)?)?|\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?")
 
 
@@ -133,8 +135,7 @@ def is_secret(name: str, value: str, *, in_column: bool = False) -> bool:
         is_setting = re.search(r".(?:[_-]token|Token|_TOKEN|_PASS)$", name) and value.isalpha()
         is_ticker = value.isupper() and len(value) <= 5
         return bool((is_setting and not is_ticker) or not _WORD_OR_NUMBER.fullmatch(value))
-    shortest = 12 if "token" in name.lower() else 8  # a text's tokens may be names of products
-    if found is _UNLESS_A_WORD and len(value) >= shortest and _STRONG.fullmatch(value):
+    if found is _UNLESS_A_WORD and _STRONG.fullmatch(value) and _CHOSEN.search(value):
         return True
     in_column = in_column or names_rows(name)
     is_variable = name.isupper() and name.endswith("_KEY") and not in_column
@@ -158,7 +159,7 @@ def _is_ordinary(name: str, value: str, in_column: bool) -> bool:
     is_code = is_in_keys and re.fullmatch(r"[A-Z\d_-]{1,12}|[A-Z]{1,5}(?:[-_]\d{1,8}){1,3}", value)
     is_number = re.fullmatch(r"-?\d{1,10}(?:\.\d+)?", value)
     label = (
-        r"[A-Za-z ]{1,12}|.+ .+|[a-z]+(?:[_-][a-z]+){1,3}"
+        r"[A-Za-z ]{1,12}|(?:[A-Z][a-z]+ ){1,4}[A-Z][a-z]+"
         if in_column
         else r"[a-z_]+_(?:id|key|name|code)"
     )

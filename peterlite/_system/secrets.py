@@ -215,20 +215,22 @@ def remember_fields(fields: Mapping[str, str]) -> None:
 def remember_within(name: str, text: str) -> bool:
     """Remember the credentials inside a URL or a connection string. Returns whether any are."""
     found = []
-    for user, password in re.findall(_LOGIN, text) if "@" in text else ():
-        # A short password, or one like postgres://postgres:postgres@, is hidden only in place.
-        if len(password) >= MIN_LENGTH and text.count(password) == 1:
-            found.append(password)
-        elif password:
-            login = f"{user}:{password}"
-            found.append(login if len(login) >= MIN_LENGTH else text)
-        elif len(user) >= 2 * MIN_LENGTH:  # a token in place of a user
-            found.append(user)
-    for field, value in re.findall(_PARAMETER, text) if "=" in text else ():
-        if field.lower() in ("password", "pwd"):
-            found.append(value if len(value) >= MIN_LENGTH else f"{field}={value}")
-        elif len(value) >= 2 * MIN_LENGTH and not _is_plain("KEY", value):
-            found.append(value)
+    if "@" in text:
+        for user, password in re.findall(_LOGIN, text):
+            # A short password, or one like postgres://postgres:postgres@, is hidden only in place.
+            if len(password) >= MIN_LENGTH and text.count(password) == 1:
+                found.append(password)
+            elif password:
+                login = f"{user}:{password}"
+                found.append(login if len(login) >= MIN_LENGTH else text)
+            elif len(user) >= 2 * MIN_LENGTH:  # a token in place of a user
+                found.append(user)
+    if "=" in text:
+        for field, value in re.findall(_PARAMETER, text):
+            if field.lower() in ("password", "pwd"):
+                found.append(value if len(value) >= MIN_LENGTH else f"{field}={value}")
+            elif len(value) >= 2 * MIN_LENGTH and not _is_plain("KEY", value):
+                found.append(value)
     for value in found:
         from urllib.parse import unquote
 
@@ -283,7 +285,7 @@ def names_in(text: str) -> list[str]:
     return list(dict.fromkeys(name for _, _, name in _spans(text)))
 
 
-def redact(text: str, *, after: str = "", only: Callable[[str], bool] = bool) -> str:
+def redact(text: str, *, after: str = "", only: Callable[[str], bool] = lambda value: True) -> str:
     """Hide every secret: those that are known, and those that show by their shape or place.
 
     `after` is what came before the text and is not shown, such as the header of a table.
@@ -316,7 +318,7 @@ def _is_memorable(name: str, value: str) -> bool:
 def _undeclared(text: str, only: Callable[[str], bool]) -> list[secret_shapes.SecretSpan]:
     """Return every secret that shows by its shape or place, in no order. They may overlap."""
     # The copies keep every position. Marks become placeholders, and a repr's line ends real ones.
-    text = MARK.sub(lambda mark: "*" * len(mark[0]), text)
+    text = _with_marks_blanked(text)
     lines = _ESCAPED_SPACE.sub(_unescaped, text)
     lower = lines.encode("ascii", "replace").lower().decode()
     found = secret_shapes.find(text, lines)
@@ -357,12 +359,21 @@ def mark_for(name: str) -> str:
     return f"[secret:{name}]"
 
 
+def name_of_mark(mark: str) -> str:
+    """Return the name that a mark shows."""
+    return mark.removeprefix("[secret:").removesuffix("]")
+
+
+def _with_marks_blanked(text: str) -> str:
+    return MARK.sub(lambda mark: "*" * len(mark[0]), text)
+
+
 def _noticed_spans(text: str) -> Iterator[tuple[int, int, str]]:
     for search in _searches.get():
         search(text)
     present = [(one, name) for one, name in (_noticed | _short).items() if one.value in text]
     if present:
-        text = MARK.sub(lambda found: "*" * len(found[0]), text)
+        text = _with_marks_blanked(text)
     for (value, before, after), name in present:
         whole, start = before + value + after, -1
         while (start := text.find(whole, start + 1)) >= 0:
@@ -402,9 +413,7 @@ def _spans(text: str) -> list[tuple[int, int, str]]:
         if not _is_inside_word(value, text, start, end)
     ]
     if found and "[secret:" in text:  # the password "password" must not eat its own marker
-        markers = [
-            one for name in {*known.values()} for one in _occurrences(f"[secret:{name}]", text)
-        ]
+        markers = [one for name in {*known.values()} for one in _occurrences(mark_for(name), text)]
         inside = {at for start, end in markers for at in range(start, end)}
         found = [span for span in found if not inside.issuperset(range(*span[:2]))]
     return _merged(found)

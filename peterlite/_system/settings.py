@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 from .._core.concurrency import process_lock
 from .._core.errors import ConfigError, UsageError, choose, warn
 from .._core.model import Budget
-from . import audit, files, keys, misnamed, places, project, secrets
-from .keys import CONTEXTS, MODES, Key
+from . import audit, files, misnamed, places, project, secrets, settings_schema
+from .settings_schema import CONTEXTS, MODES, Key
 
 
 class Origin(NamedTuple):
@@ -78,7 +78,7 @@ class Settings:
         self.files, self.policy = tuple(files), AdminPolicy(policy)
         self.ignored: tuple[tuple[str, Any, Origin, str], ...] = ()
         self.rules: tuple[tuple[str, str, Origin], ...] = ()
-        self._values = dict(keys.DEFAULTS)
+        self._values = dict(settings_schema.DEFAULTS)
         self._origins: dict[Key, Origin] = {}  # lowest layer first
         for key, value, origin in entries:
             why = self._refusal(key, value, distrust) if origin.layer == "project" else ""
@@ -100,7 +100,7 @@ class Settings:
 
     def items(self) -> list[tuple[str, Any, Origin]]:
         """Return each value with its dotted key and origin, in the order of `SETTINGS`."""
-        order = list(keys.SETTINGS)
+        order = list(settings_schema.SETTINGS)
         unset = {(name,): None for name in order if self[name] is None}
         found = sorted((unset | self._values).items(), key=lambda e: order.index(e[0][0]))
         return [(".".join(k), _plain(v), self._origins.get(k, DEFAULT)) for k, v in found]
@@ -108,7 +108,7 @@ class Settings:
     def _set(self, key: Key, value: Any, origin: Origin) -> None:
         if key[0] == "permissions":
             self.rules += ((key[1], value, origin),)
-        if key[0] in keys.ADDED_UP:
+        if key[0] in settings_schema.ADDED_UP:
             value = tuple(dict.fromkeys((*self._values[key], value)))
         self._origins.pop(key, None)
         self._values[key], self._origins[key] = value, origin
@@ -131,7 +131,7 @@ class Settings:
 
     def _obey(self, entries: list[Entry]) -> None:
         for key, value, origin in entries:
-            if key[0] in keys.RULE_ACTIONS:
+            if key[0] in settings_schema.RULE_ACTIONS:
                 self._set(("permissions", *key), value, origin)
         policy = self.policy
         self._overrule("mode", policy.limit_mode(self._values["mode",]), "max_mode")
@@ -153,12 +153,13 @@ def _is_within(key: Key, dotted: str) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    return None if isinstance(value, float) and value == keys.UNLIMITED else value
+    return None if isinstance(value, float) and value == settings_schema.UNLIMITED else value
 
 
 def _nest(values: dict[Key, Any]) -> Any:
     top: Any = {
-        name: {} if isinstance(shape, dict) else None for name, shape in keys.SETTINGS.items()
+        name: {} if isinstance(shape, dict) else None
+        for name, shape in settings_schema.SETTINGS.items()
     }
     for key, value in values.items():
         table: Any = top
@@ -175,7 +176,7 @@ def _frozen(value: Any) -> Any:
 
 
 SCOPES = ("process", "project", "user")
-_VARIABLES = (*keys.VARIABLES, "PETERLITE_POLICY", *places.HOME_VARIABLES)
+_VARIABLES = (*settings_schema.VARIABLES, "PETERLITE_POLICY", *places.HOME_VARIABLES)
 
 _lock = process_lock()
 _process: dict[Key, Any] = {}
@@ -232,16 +233,16 @@ def configure(scope: str = "process", **settings: Any) -> None:
     choose("scope", scope, SCOPES)
     if isinstance(budget := settings.get("budget"), Budget):
         settings["budget"] = {
-            k: keys.UNLIMITED if v is None else v for k, v in vars(budget).items()
+            k: settings_schema.UNLIMITED if v is None else v for k, v in vars(budget).items()
         }
-    changes = dict(keys.leaves(settings, keys.SETTINGS))
+    changes = dict(settings_schema.leaves(settings, settings_schema.SETTINGS))
     if scope == "project" and changes.get(("mode",)) == "yolo":
         raise UsageError("No project can choose yolo. Use scope='process' or scope='user'.")
     for name in ("model", "decision_model"):
         if scope != "process" and not isinstance(changes.get((name,)), str | None):
             raise UsageError(f"A file cannot hold a model object: give {name} as 'provider/id'.")
     if scope != "project":  # a project's paths stay relative to it, so that it can move
-        changes = {key: keys.anchored(key, value, ".") for key, value in changes.items()}
+        changes = {key: settings_schema.anchored(key, value, ".") for key, value in changes.items()}
     if changes:
         _change(scope, lambda _: changes)
 
@@ -256,7 +257,7 @@ def change_rules(
 ) -> None:
     """Remove rules from one scope's lists, then add to them."""
     given = {"allow": list(allow), "ask": list(ask), "deny": list(deny)}
-    added = dict(keys.leaves({"permissions": given}, keys.SETTINGS))
+    added = dict(settings_schema.leaves({"permissions": given}, settings_schema.SETTINGS))
     unwanted = {rule.strip() for rule in remove}
 
     def changes(values: dict[Key, Any]) -> dict[Key, Any]:
@@ -329,7 +330,7 @@ def _policy(paths: list[Path]) -> Iterator[Entry]:
     try:
         for number, path in enumerate(paths):
             if number or files.stamp(path) is not None:  # one that a variable names must exist
-                yield from _read("policy", path, keys.POLICY)
+                yield from _read("policy", path, settings_schema.POLICY)
     except ConfigError as error:
         raise ConfigError(
             f"{error} This is the administrator's policy, so nothing runs until it is repaired."
@@ -337,13 +338,13 @@ def _policy(paths: list[Path]) -> Iterator[Entry]:
 
 
 def _file(layer: str, path: Path) -> Iterable[Entry]:
-    return _read(layer, path, keys.SETTINGS) if os.path.lexists(path) else ()
+    return _read(layer, path, settings_schema.SETTINGS) if os.path.lexists(path) else ()
 
 
 def _read(layer: str, path: Path, shape: dict[str, Any]) -> Iterator[Entry]:
     from . import tomlfile
 
-    file = tomlfile.SettingsFile(path, tomlfile.read(path), shape)
+    file = tomlfile.SettingsFile(path, files.read_config(path), shape)
     folder = str(path.parent.parent if layer == "project" else path.parent)
     return _entries(
         file.values, lambda key, item: Origin(layer, str(path), file.line(key, item)), folder
@@ -354,8 +355,8 @@ def _entries(
     values: dict[Key, Any], origin: Callable[[Key, Any], Origin], folder: str = "."
 ) -> Iterator[Entry]:
     for key, value in values.items():
-        anchored = keys.anchored(key, value, folder)
-        if key[0] in (*keys.ADDED_UP, *keys.RULE_ACTIONS):
+        anchored = settings_schema.anchored(key, value, folder)
+        if key[0] in (*settings_schema.ADDED_UP, *settings_schema.RULE_ACTIONS):
             for item, written in zip(anchored, value, strict=True):
                 yield key, item, origin(key, written)
         else:
@@ -363,10 +364,10 @@ def _entries(
 
 
 def _variables() -> Iterator[Entry]:
-    for variable, name in keys.VARIABLES.items():
+    for variable, name in settings_schema.VARIABLES.items():
         if text := os.environ.get(variable, "").strip():
             try:
-                value = keys.SETTINGS[name](f"{variable} value", text)
+                value = settings_schema.SETTINGS[name](f"{variable} value", text)
             except UsageError as error:
                 raise ConfigError(str(error)) from None
             yield (name,), value, Origin("environment", variable)
@@ -414,9 +415,9 @@ def _save(scope: str, changes: Callable[[dict[Key, Any]], dict[Key, Any]]) -> No
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with files.locked(path):
-            before = tomlfile.read(path) if os.path.lexists(path) else None
+            before = files.read_config(path) if os.path.lexists(path) else None
             data = b"version = %d\n" % tomlfile.VERSION if before is None else before
-            file = tomlfile.SettingsFile(path, data, keys.SETTINGS)
+            file = tomlfile.SettingsFile(path, data, settings_schema.SETTINGS)
             text = file.text
             for key, value in changes(file.values).items():
                 text = tomlfile.edit(text, key, value)

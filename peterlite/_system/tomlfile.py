@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._core.errors import ConfigError, UsageError
-from . import files, keys
-from .keys import Key
+from . import files, settings_schema
+from .settings_schema import Key
 
 VERSION = 1
 # Strings, comments and punctuation: enough to find statements in text known to be valid.
@@ -92,7 +92,7 @@ class SettingsFile:
             problem = f"This peterlite reads only version = {VERSION}. Correct it, or upgrade."
             raise self._error(self.line(("version",)), problem)
         try:
-            self.values: dict[Key, Any] = dict(keys.leaves(given, shape))
+            self.values: dict[Key, Any] = dict(settings_schema.leaves(given, shape))
         except UsageError as error:
             line = self.line(vars(error)["key"], vars(error).get("item"))
             raise self._error(line, str(error)) from None
@@ -128,14 +128,6 @@ class SettingsFile:
 
     def _error(self, line: int, problem: str) -> ConfigError:
         return ConfigError(f"{self.path}, line {line}: {problem}")
-
-
-def read(path: Path) -> bytes:
-    """Return a file's bytes, or raise ConfigError."""
-    try:
-        return files.read_regular(path)
-    except OSError as error:
-        raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
 
 
 def edit(text: str, key: Key, value: Any) -> str:

@@ -70,7 +70,7 @@ class Selection:
         return self.inherited.union(words)
 
     def within(self, limits: Iterable[str]) -> Selection:
-        """Return a copy that also leaves out what these `limits` do, unless it was given here."""
+        """Return a copy that inherits the exclusions in `limits`. Tools that it names stay."""
         selection = copy.copy(self)
         selection.inherited = self.inherited.union(limits)
         return selection

@@ -104,7 +104,8 @@ def write(path: str, content: str, encoding: str | None = None) -> Outcome:
         advice = "Nothing was written. Use edit, or peter.write with the `encoding` to save it in."
         raise UsageError(f"{error} {advice}") from None
     text = _with_endings_by_line(file.text, content)
-    start = int(file.text.startswith(_BOM))  # with an encoding given, the mark is in the text
+    # With an encoding given, the mark is in the text.
+    start = len(_BOM) if file.text.startswith(_BOM) else 0
     file.replace(start, len(file.text), text.removeprefix(_BOM) if file.has_bom else text)
     return Outcome(f"Wrote {len(content):,} characters to {path}.", {})
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .._core.messages import Image
     from .._core.model import Meter
     from .._permissions.guard import Guard
-    from .._system.patches import ThreadErrors
+    from .._system.thread_errors import ThreadErrors
     from .._workspace.inputs import Inputs
     from .._workspace.output import Outputs
     from .._workspace.privacy import SchemaFilter

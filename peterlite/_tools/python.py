@@ -6,7 +6,7 @@ import re
 import time
 from typing import Any, NamedTuple
 
-from .._analysis.names import LONGEST_CODE
+from .._analysis.names import LONGEST_CODE, words
 from .._core.concurrency import Cancelled, Halted
 from .._core.errors import ReplayError, UsageError
 from .._core.risk import Risk
@@ -20,7 +20,6 @@ from .._workspace.introspection import reached
 from .._workspace.output import as_on_screen, without_redraws
 from .._workspace.timeouts import Timeout
 from .._workspace.undo.process import random_states
-from .._workspace.undo.reach import words
 from . import gated
 
 DEFAULT_TIMEOUT = 3600.0

@@ -168,7 +168,8 @@ class Changes:
         """Return a row for each file. A new folder is one row, which names what is in it."""
         inside = {path: list[str]() for path, verb in self._verbs.items() if verb == FOLDER_MADE}
         for folder, name in map(os.path.split, self.files):
-            inside.get(folder, []).append(name)
+            if folder in inside:
+                inside[folder].append(name)
         details = self._details | {folder: some(names) for folder, names in inside.items()}
         return [
             (path, self._verbs.get(path, "written"), details.get(path, ""))

@@ -22,10 +22,11 @@ from contextvars import ContextVar
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NoReturn, TypeVar
 
-from .._analysis.names import Names
+from .._analysis.names import Names, inner_code, uses_attribute
 from .._core.awaiting import on_own_loop
 from .._core.concurrency import Cancel, Cancelled, Halted, Scope, parse_python
-from .._system import audit, patches
+from .._system import audit
+from .._system.thread_errors import ThreadErrors, collecting
 from .fetches import fetching, follow_fetches, iterating, loaded
 from .introspection import HIDDEN_NAME, is_library, unedited
 from .output import NO_INPUT, Collector, capturing
@@ -191,14 +192,14 @@ def execute(
     timeout: float,
     cancel: Cancel,
     show: Callable[[Any], str],
-    thread_errors: patches.ThreadErrors,
+    thread_errors: ThreadErrors,
 ) -> Execution:
     """Run code in the workspace. Whatever it or its threads raise comes back as `error`."""
     execution = Execution()
     before = None
     began = time.monotonic()
     host = os.getpid()
-    with capturing() as capture, Scope(patches.thread_errors, thread_errors):
+    with capturing() as capture, collecting(thread_errors):
         streams = sys.stdin, sys.stdout, sys.stderr
         try:
             filename = _register(code)
@@ -229,7 +230,8 @@ def execute(
             execution.changes = before.close(finished=execution.error is None)
         execution.ran = _before_failure(code, execution.error) if execution.error else code
         execution.can_resume = bool(execution.error and _failed_at_once(code, execution.error))
-    failures = [error for starter, error in thread_errors.take(code) if is_agent_code(starter)]
+    unread = thread_errors.take(reads_status=uses_attribute(code, "exitcode", "terminate", "kill"))
+    failures = [error for starter, error in unread if is_agent_code(starter)]
     if failures and execution.error is None:
         execution.error = failures[0]
         execution.notes.append("[A thread or job ended with this error. This step has run.]")
@@ -346,17 +348,10 @@ def _compile(tree: ast.Module, filename: str) -> tuple[Any, Any]:
 
 def _note_unedited(body: CodeType, code: str) -> None:
     """Keep the code as written of each function that `body` defines, if that was edited."""
-    functions = list(_inner_code(body))
+    functions = list(inner_code(body))
     if any(HIDDEN_NAME in function.co_names for function in functions):
         as_written, _ = _compile(parse_python(code), body.co_filename)
-        unedited.update(zip(functions, _inner_code(as_written), strict=False))
-
-
-def _inner_code(code: CodeType) -> Iterator[CodeType]:
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield constant
-            yield from _inner_code(constant)
+        unedited.update(zip(functions, inner_code(as_written), strict=False))
 
 
 def _futures(tree: ast.Module) -> int:
@@ -429,6 +424,7 @@ def findable(workspace: dict[str, Any], defined: list[str]) -> Iterator[None]:
         with Scope(_running_in, workspace if is_private else None):
             yield
     finally:
-        for name in defined if is_private else ():
-            if _is_definition(name, obj := workspace.get(name)):
-                _latest[name] = obj
+        if is_private:
+            for name in defined:
+                if _is_definition(name, obj := workspace.get(name)):
+                    _latest[name] = obj

@@ -140,16 +140,17 @@ class HeldSecrets:
                 self._search_sources(variables, code, opened)
 
     def notice(self, text: str, code: str = "") -> None:
-        """Have each secret hidden that this text shows. `code` is what printed it."""
+        """Mark for redaction the learned secrets that `text` shows. `code` is what printed it."""
         self.notice_distinctive(text)
         others = (_SecretColumn(key[0], cells, *key[1:]) for key, cells in self._others.items())
         _notice_columns(list(others), text, code)
 
     def notice_distinctive(self, text: str) -> None:
-        """Have those secrets hidden that cannot be ordinary words. This is quick for any number."""
+        """Mark those secrets in `text` that cannot be ordinary words, quickly for any number."""
         shown = defaultdict(list)
-        for name, cell in self._cells.find(text) if self._cells else ():
-            shown[name].append(cell)
+        if self._cells:
+            for name, cell in self._cells.find(text):
+                shown[name].append(cell)
         for name, cells in shown.items():
             secrets.notice_cells(name, cells, text)
 
@@ -174,7 +175,8 @@ class HeldSecrets:
             distinctive = set(filter(is_distinctive, new))
             index.add(name, distinctive)
             # Under some names, a value counts alone that would not in a column.
-            if others := cells if is_single else new - distinctive:
+            others = cells if is_single else new - distinctive
+            if others:
                 self._others.setdefault((name, is_single, user), set()).update(others)
 
     def _search_sources(
@@ -227,7 +229,7 @@ class HeldSecrets:
 
 
 def notice_secrets(variables: Mapping[str, Any], text: str) -> None:
-    """Have each secret hidden that these variables hold and `text` shows."""
+    """Mark for redaction each secret that these variables hold and `text` shows."""
     _notice_columns(list(_secrets_in(variables)), text)
 
 
@@ -245,7 +247,9 @@ def refuse_secret_column(inputs: Any) -> None:
 
 
 def _notice_columns(columns: list[_SecretColumn], text: str, code: str = "") -> None:
-    starts = {text[place : place + _START] for place in range(len(text) if columns else 0)}
+    if not columns:
+        return
+    starts = {text[place : place + _START] for place in range(len(text))}
     for name, cells, is_single, user in columns:
         shown = [cell for cell in cells if cell[:_START] in starts and cell in text]
         if not is_single:
@@ -428,7 +432,7 @@ def _columns_in_cells(obj: Any) -> list[_SecretColumn]:
 def _columns_selected(selected: str, printed: str) -> list[_SecretColumn]:
     """Find the secret columns of printed rows, given the list after SELECT that asked for them."""
     expressions = re.sub(r"\([^()]*\)", "", selected).split(",")
-    names = [["", *re.findall(r"\w+", expression)][-1] for expression in expressions]
+    names = [re.split(r"[\s.]", expression.strip())[-1].strip('"`\\') for expression in expressions]
     if not any(map(_is_suspect, names)):
         return []
     rows = []
@@ -461,9 +465,13 @@ def _columns_in_file(path: str) -> list[_SecretColumn]:
             yield from dropwhile(lambda line: line.startswith("# ") or not line.strip(), every)
 
     top = list(islice(lines(), _TITLE_LINES))
-    # One in a single later line is part of a value.
-    counts = {one: sum(one in line for line in [*top, top[0]]) for one in ",;\t|"}
-    delimiter = max(counts, key=lambda one: (max(counts[one], 1), top[0].count(one)))
+
+    def likelihood(delimiter: str) -> tuple[int, int]:
+        """Rank by the lines that have it, and the first by its count. One later line is too few."""
+        lines_with_it = sum(delimiter in line for line in top) + (delimiter in top[0])
+        return max(lines_with_it, 1), top[0].count(delimiter)
+
+    delimiter = max(",;\t|", key=likelihood)
 
     def rows() -> Iterator[list[str]]:
         return filter(None, csv.reader(lines(), delimiter=delimiter, skipinitialspace=True))
@@ -496,11 +504,14 @@ def _within_reach_of(command: Any, folder: str) -> dict[str, str]:
             found |= dict.fromkeys(_files_below(effect.path.rstrip("*") or folder), "")
         elif effect.category == "read":
             found.setdefault(effect.path, "")
-        for word in effect.command.split() if effect.native else ():  # of an unknown program
-            path = os.path.join(folder, word)
-            is_sqlite = path.lower().endswith(_SQLITE)
-            may_be_duckdbs = is_sqlite and "duckdb" in sys.modules and is_database_open_here(path)
-            found[path] = "sqlite3" if is_sqlite and not may_be_duckdbs else ""
+        if effect.native:
+            for word in effect.command.split():  # of an unknown program
+                path = os.path.join(folder, word)
+                is_sqlite = path.lower().endswith(_SQLITE)
+                may_be_duckdbs = (
+                    is_sqlite and "duckdb" in sys.modules and is_database_open_here(path)
+                )
+                found[path] = "sqlite3" if is_sqlite and not may_be_duckdbs else ""
     return found
 
 

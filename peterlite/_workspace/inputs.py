@@ -15,7 +15,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-from .._analysis.names import Names, names_read, tree_of
+from .._analysis.names import Names, names_read, parsed, tree_of, words
 from .._core import extensions
 from .._core.messages import Reply
 from .._system.secret_shapes import is_secret
@@ -35,7 +35,6 @@ from .introspection import (
 from .reads import MISSING, Reads
 from .tables import is_frame, structure
 from .undo.checkpointer import UNSET
-from .undo.reach import parsed, words
 
 AGENTS_OWN = "as the agent left it"
 _DESCRIPTION, _SHAPE = "description of ", "shape of "
@@ -216,10 +215,11 @@ def module_values(code: str, workspace: dict[str, Any], *, with_imports: bool) -
     for dotted in _dotted_names(code, workspace, with_imports=with_imports):
         path, *names = dotted.split(".")
         owner: Any = _module(path, workspace)
-        for attribute in names if owner and not is_library(owner.__name__) else ():
-            held = _held_by(owner)
-            found += (f"{path}.{name}" for name in _with_constants(attribute, held))
-            owner, path = held.get(attribute), f"{path}.{attribute}"
+        if owner and not is_library(owner.__name__):
+            for attribute in names:
+                held = _held_by(owner)
+                found += (f"{path}.{name}" for name in _with_constants(attribute, held))
+                owner, path = held.get(attribute), f"{path}.{attribute}"
     return list(dict.fromkeys(found))
 
 
@@ -260,8 +260,9 @@ def _may_fill(function: FunctionType, name: str) -> bool:
 def _dotted_names(code: str, workspace: dict[str, Any], *, with_imports: bool) -> Iterator[str]:
     """Yield the attributes that code may read: itself, by an import, or through its functions."""
     yield from (name for name in _DOTTED.findall(code) if name.partition(".")[0] in workspace)
-    for module, names in _IMPORTED.findall(code) if with_imports else ():
-        yield from (f"{module}.{name}" for name in words(names))
+    if with_imports:
+        for module, names in _IMPORTED.findall(code):
+            yield from (f"{module}.{name}" for name in words(names))
     for function in map(workspace.get, reached(words(code), workspace)):
         if not isinstance(function, FunctionType):
             continue

@@ -17,6 +17,7 @@ from types import (
 )
 from typing import Any
 
+from .._analysis.names import inner_code
 from .._core.errors import is_installed
 
 _OUR_PACKAGE = __name__.rsplit(".", 2)[0] + "."
@@ -43,9 +44,10 @@ def loaded(module: str, *classes: str) -> tuple[type, ...]:
 def is_a(obj: object, module: str, *classes: str) -> bool:
     """Tell whether `obj` is an instance of one of these classes, without importing the module."""
     found = sys.modules.get(module)
-    for name in classes if found else ():
-        if isinstance(kind := getattr(found, name, None), type) and issubclass(type(obj), kind):
-            return True
+    if found:
+        for name in classes:
+            if isinstance(kind := getattr(found, name, None), type) and issubclass(type(obj), kind):
+                return True
     return False
 
 
@@ -210,10 +212,8 @@ def globals_of(code: CodeType, *, assigned: bool = False) -> tuple[str, ...]:
 
     # A class body reads by LOAD_NAME.
     wanted = ("STORE_GLOBAL", "DELETE_GLOBAL") if assigned else ("LOAD_GLOBAL", "LOAD_NAME")
-    names = [i.argval for i in dis.get_instructions(code) if i.opname in wanted]
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            names += globals_of(constant, assigned=assigned)
+    instructions = (i for one in (code, *inner_code(code)) for i in dis.get_instructions(one))
+    names = [instruction.argval for instruction in instructions if instruction.opname in wanted]
     return tuple(dict.fromkeys(names))
 
 

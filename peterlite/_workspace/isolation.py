@@ -16,8 +16,9 @@ from collections.abc import Callable, Iterable, Iterator
 from types import BuiltinMethodType, CellType, FunctionType, ModuleType
 from typing import Any
 
+from .._analysis.names import parsed, words
 from .._core.hints import annotations_of
-from .._core.risk import Risk
+from .._core.risk import Risk, reads_only
 from .introspection import MACHINERY, globals_of, is_array, is_pandas, library_of, reached
 from .undo.checkpointer import (
     FOREIGN_FUNCTION,
@@ -30,7 +31,7 @@ from .undo.checkpointer import (
 from .undo.graph import ObjectGraph, closure, containing, inner, walk
 from .undo.kinds import Kinds
 from .undo.libraries import address, buffers, copies_on_write, inner_objects, owner, unguarded
-from .undo.reach import exposed, parsed, reads_only, words
+from .undo.reach import exposed
 from .undo.watch import open_watches
 
 _SMALL_BASE = 2**20  # bytes of an array that is copied whole for the sake of any view of it
@@ -267,8 +268,9 @@ class Isolation:
             else:
                 left = list(_still_shared(root, kinds, shared))
                 leak = next(self._leaks(left, kinds), "")
-            for step in open_watches() if left else ():
-                step.cover(name, lent, left)
+            if left:
+                for step in open_watches():
+                    step.cover(name, lent, left)
             if leak:
                 found.append(f"{name} is not isolated from the parent: {leak}.")
         return found

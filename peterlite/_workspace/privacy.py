@@ -154,8 +154,9 @@ class SchemaFilter:
         original = original and not (records and any(set(x) != set(items[0]) for x in items))
         found = dict.fromkeys(self.outline(x, original=original, depth=depth + 1) for x in items)
         text = f"{name} of {len(obj):,} [{listed(found, len(found), 400)}]"
-        for column in sorted(self._disclose & set(items[0])) if records and original else ():
-            text += self._values(column, (row.get(column) for row in obj))
+        if records and original:
+            for column in sorted(self._disclose & set(items[0])):
+                text += self._values(column, (row.get(column) for row in obj))
         return text
 
     def _table(self, frame: Any, original: bool) -> str:

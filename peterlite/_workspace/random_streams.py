@@ -21,13 +21,13 @@ from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
+from .._analysis.names import words
 from .._core.concurrency import Scope
 from .execute import execute
 from .introspection import attributes, is_a, is_library, library_of, reached
 from .isolation import parts_of
 from .undo.graph import walk
 from .undo.kinds import Kinds
-from .undo.reach import words
 
 States = dict[str, Any]  # of the global generators, by module
 _MODULES = ("random", "numpy.random")
@@ -91,7 +91,7 @@ class SeedSource:
             return self._polars_mark
 
     def round_of(self, generator: Any, mark: str) -> int:
-        """Count the teams that have used it in this state, so that the next draws new numbers."""
+        """Return how many teams have begun from this state of a generator, counting this one."""
         key = id(generator)
         with _switch.lock:
             if key not in self._rounds:
@@ -164,9 +164,10 @@ class Streams:
 
     def reseed(self, copies: Iterable[Any], shared: Iterable[int] = ()) -> None:
         """Seed the generators in these copies, except those with the ids in `shared`."""
-        for generator in _generators_in(copies) if self.used.difference(_MODULES) else ():
-            if id(generator) not in shared and (mark := _mark(generator)) in self.used:
-                _reseed(generator, self.seeds[mark])
+        if self.used.difference(_MODULES):
+            for generator in _generators_in(copies):
+                if id(generator) not in shared and (mark := _mark(generator)) in self.used:
+                    _reseed(generator, self.seeds[mark])
 
     @contextlib.contextmanager
     def drawing(self, code: str) -> Iterator[None]:

@@ -188,7 +188,9 @@ with ThreadPoolExecutor(2) as pool, ThreadPool(2) as other:
     assert ("ZeroDivisionError" in results(s)[0] and s.messages[2].is_error) == fails
 
 
-@pytest.mark.parametrize(("check", "fails"), [("", True), ("print(worker.exitcode)", False)])
+@pytest.mark.parametrize(
+    ("check", "fails"), [("# exitcode", True), ("print(worker.exitcode)", False)]
+)
 def test_a_failed_process_fails_its_step_unless_the_code_looks_at_its_status(check, fails):
     code = f"""
 import multiprocessing, os

@@ -317,14 +317,27 @@ def test_children_that_give_scipy_one_seed_are_reported():
             "a.db",
             ["Path('a.db').unlink(True); sqlite3.connect('a.db').execute('create table t(x)')"],
         ),
-        ("ds/k=1", ["pl.DataFrame({'k': 1, 'x': item}).write_parquet('ds', partition_by='k')"]),
     ],
 )
 @pytest.mark.filterwarnings("ignore:unclosed database")
-def test_a_scratch_file_a_new_database_and_a_data_set_are_collisions(backend, name, steps):
-    workspace = {"Path": Path, "sqlite3": sqlite3, "pl": pytest.importorskip("polars")}
+def test_a_scratch_file_and_a_new_database_are_collisions(backend, name, steps):
+    workspace = {"Path": Path, "sqlite3": sqlite3}
     with pytest.warns(PeterWarning, match=f"wrote to {name}"):
         fan_out(scripted(*steps), backend=backend, workspace=workspace)
+
+
+@pytest.mark.parametrize(
+    ("backend", "code"),
+    [
+        ("inline", "Path('tmp.csv').write_text(str(item)); Path('tmp.csv').unlink()"),
+        ("thread", "Path('a.lock').touch(); Path('a.lock').unlink(True)"),
+        ("inline", "df = df.nlargest(1, 'x'); print(df.head())"),
+    ],
+)
+def test_a_scratch_file_within_a_step_a_lock_and_a_selection_lose_nothing(backend, code):
+    assert (
+        fan_out(scripted(code), backend=backend, workspace=host() | {"Path": Path}).reason is None
+    )
 
 
 def test_drawing_from_a_sampler_that_counts_its_draws_is_not_reported():

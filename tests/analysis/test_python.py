@@ -15,7 +15,7 @@ import pytest
 from support import SHARED, python
 
 from peterlite import RiskRule, UsageError
-from peterlite._analysis import special
+from peterlite._analysis import special_calls
 from peterlite._analysis import values as tables
 from peterlite._analysis.classify import classify
 from peterlite._core import extensions
@@ -658,7 +658,7 @@ def test_the_tables_use_only_what_their_heading_explains(name):
         explained = set(re.findall(r"\w+", file.read().partition("# Python")[0]))
     for entry in tables.table(name).values():
         assert entry.category in CATEGORIES and entry.traits.keys() <= explained, entry
-        assert entry.traits.get("special", "open") in special.READERS
+        assert entry.traits.get("special", "open") in special_calls.READERS
 
 
 def test_the_figures_on_other_peoples_analysis_code():

@@ -271,7 +271,7 @@ def test_every_match_of_a_glob_is_judged(scene, tmp_path, monkeypatch):
     assert "delete_outside" in {e.alarm for e in effects_of(classify_shell("rm d*/l*/a", scene))}
     (data / ".mcp.json").touch()
     assert classify_shell("find . -name '*.json' -delete", scene).level == 4
-    monkeypatch.setattr("peterlite._analysis.words._MOST_MATCHES", 100)
+    monkeypatch.setattr("peterlite._analysis.shell_words._MOST_MATCHES", 100)
     assert classify_shell("rm data/*.csv", scene).level == 4
 
 

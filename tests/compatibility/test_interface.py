@@ -12,7 +12,7 @@ from peterlite._core.messages import EVENT_TYPES
 from peterlite._features.artifacts import publishing
 from peterlite._features.org import agents, hub, manager
 from peterlite._frontends import cli
-from peterlite._system import keys
+from peterlite._system import settings_schema
 
 # Classes that users call, but get from us and cannot import.
 HANDED_OUT = {
@@ -101,8 +101,8 @@ def keys_of(table, start):
 def pinned():
     yield from interface()
     yield from command_line()
-    yield from keys_of(keys.SETTINGS, "settings.toml: ")
-    yield from keys_of(keys.POLICY, "policy.toml: ")
+    yield from keys_of(settings_schema.SETTINGS, "settings.toml: ")
+    yield from keys_of(settings_schema.POLICY, "policy.toml: ")
     yield from (f"event: {kind}" for kind in EVENT_TYPES)
 
 

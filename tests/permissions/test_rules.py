@@ -503,6 +503,17 @@ def test_the_deletes_in_a_recipe_count(command, expected, ending):
         ("a: ## a clean build\n\techo\nclean:\n\trm $(P)", "make", "runs"),
         ("a:\n\tfor d in $(DIRS); do $(MAKE) -C $$d; done", "make", "runs"),
         ("B\t:= $(CURDIR)/build\na:\n\trm -rf $(B)", "make", "runs"),
+        ("a: p.pdf\n%.pdf: %.tex\n\trm -f $< $*.aux\n\trm -r $(@D)/x", "make", "runs"),
+        ("O = a.x\nO += b.x\na:\n\trm -f $(O)", "make", "runs"),
+        ("O = a.x\nO += ../outside\na:\n\trm -r $(O)", "make", "asks"),
+        ("R = .\ninclude $(R)/*.mk", "make more", "asks"),
+        ("a:\n    X=1 true && rm -r ../outside", "just -f Makefile", "asks"),
+        ("alias r := b\nb: (c 'x')\nc d:\n    rm -r {{d}}", "just --justfile Makefile r", "asks"),
+        (
+            "a:\n    #!/usr/bin/env python3\n    x = {1: 1}\n    del x[1]",
+            "just -f Makefile",
+            "runs",
+        ),
         ("a:\n    @just --list\nb:\n    rm $X", "just -f Makefile", "runs"),
     ],
 )

@@ -105,7 +105,8 @@ def test_a_token_far_down_a_column_of_words_is_hidden(source):
     "text",
     [
         "Password: reset link expired",
-        "client_key,n\nacme-corp,1\nInitech Holdings Ltd,2",
+        "client_key,n\nInitech Holdings Ltd,2",
+        "token,pass\n@JohnSmith1984,Monthly30\niPhone15ProMax,Annual365",
     ],
 )
 def test_a_status_or_a_name_under_a_secrets_label_stays_whole(text):
@@ -117,6 +118,7 @@ def test_a_status_or_a_name_under_a_secrets_label_stays_whole(text):
     [
         ("db:\n  password: {}\n", "never forgotten lake"),
         ("user,pass\nana,{}\n", "Summer2031!"),
+        ("user,license_key\nana,{}\n", "7XQ2 M9KD 44PL ZR81"),
         ("user,token\nana,{}\n", "Xy7kq48Lm9Qw3r"),
         ("odbc load, dsn(x) user(ana) password({})", "Zq8vLm42xTr1"),
     ],

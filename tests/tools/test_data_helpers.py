@@ -398,6 +398,11 @@ def test_a_date_is_not_read_from_times_in_several_zones_unless_the_query_names_o
             peter.sql(f"select {query} from f", f=frame)
     found = peter.sql("select month(a at time zone 'America/Lima'), a > b from f", f=frame)
     assert list(found.iloc[0]) == [1, True]
+    frame["day"] = pd.Timestamp("2024-01-31")
+    found = peter.sql(
+        "select date_diff('hour', b, a), year(day) from f where day > '2024-01-01'", f=frame
+    )
+    assert list(found.iloc[0]) == [14, 2024]
 
 
 def test_duckdb_refuses_an_offset_that_no_zone_has():

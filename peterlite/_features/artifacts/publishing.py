@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 from ..._analysis.paths import PathContext, file_effect
-from ..._analysis.words import ANY_TARGET
+from ..._analysis.shell_words import ANY_TARGET
 from ..._core.concurrency import process_lock
 from ..._core.errors import RefusedError, UsageError, expect, unknown
 from ..._core.risk import Effect, effects_of

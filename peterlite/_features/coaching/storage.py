@@ -20,8 +20,8 @@ from ..._agent.skills import Skill
 from ..._core.errors import ConfigError, UsageError, choose, expect, warn
 from ..._core.model import Budget
 from ..._system import files, secrets, tomlfile
-from ..._system.keys import UNLIMITED
 from ..._system.secret_shapes import is_strong
+from ..._system.settings_schema import UNLIMITED
 from ..sandbox import Sandbox
 from .parts import Coaching, Rules, as_data, build
 
@@ -38,7 +38,7 @@ Tables = dict[str, Any]
 def write_file(file: Path, harness: Harness) -> None:
     """Write a harness as TOML, but not over another kind of file."""
     tables = _tables(harness)
-    if file.is_file() and file.stat().st_size and FORMAT.encode() not in tomlfile.read(file):
+    if file.is_file() and file.stat().st_size and FORMAT.encode() not in files.read_config(file):
         raise UsageError(f"{file} exists and is not a harness. Choose another path.")
     _write({file: _toml(tables)})
 
@@ -189,7 +189,7 @@ def _write(texts: dict[Path, str]) -> None:
     secrets.remember_environment()
     whole = secrets.MARK.sub("", "\n".join(texts.values()))
     if mark := secrets.MARK.search(secrets.redact(whole, only=is_strong)):
-        name = mark[0].removeprefix("[secret:").removesuffix("]")
+        name = secrets.name_of_mark(mark[0])
         raise UsageError(f"Nothing was saved: the harness holds the secret {name}. Take it out.")
     for file, text in texts.items():
         try:

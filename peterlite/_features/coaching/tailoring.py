@@ -26,8 +26,8 @@ from ..._core.risk import Effect, effects_of
 from ..._permissions.policy import current_path_context
 from ..._permissions.rules import Attempt, Rule, parse
 from ..._system import audit, secrets, settings, terminal
-from ..._system.keys import CONTEXTS, MODES
 from ..._system.places import project_root
+from ..._system.settings_schema import CONTEXTS, MODES
 from ..._workspace.changes import counted
 from ..._workspace.tracing import Trace, Tracer
 from ..sandbox import Sandbox

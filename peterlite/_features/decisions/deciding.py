@@ -256,18 +256,19 @@ class Decider(Answerer):
             reply = Reply()
         # With no text, the tokens are of its reasoning; and "A" may only begin a sentence.
         is_answer = reply.text.strip() and not re.match(r"\W*[AI] [a-z]", reply.text)
-        for token in reply.logprobs if is_answer else ():  # the first that is not a space or a mark
-            mass = dict.fromkeys([*marks, ""], 0.0)
-            for text, logprob in token.items():
-                if (word := text.strip(" \n\t*\"'(.)").lower()) in mass:
-                    mass[word] += math.exp(min(logprob, 0))
-            if mass.pop("") > _LEAST_MASS:
-                continue
-            # Some servers report only the token that was written, and none of its rivals.
-            if sum(mass.values()) > (_LEAST_MASS if len(token) > 1 else 0.99):
-                self._has_logprobs = True
-                return list(mass.values())
-            break
+        if is_answer:
+            for token in reply.logprobs:  # the first that is not a space or a mark
+                mass = dict.fromkeys([*marks, ""], 0.0)
+                for text, logprob in token.items():
+                    if (word := text.strip(" \n\t*\"'(.)").lower()) in mass:
+                        mass[word] += math.exp(min(logprob, 0))
+                if mass.pop("") > _LEAST_MASS:
+                    continue
+                # Some servers report only the token that was written, and none of its rivals.
+                if sum(mass.values()) > (_LEAST_MASS if len(token) > 1 else 0.99):
+                    self._has_logprobs = True
+                    return list(mass.values())
+                break
         if self._has_logprobs is None:  # once they have worked, one odd input does not count
             self._has_logprobs = False
         return None
@@ -305,14 +306,19 @@ def _stated_chances(stated: Any, keys: Sequence[str]) -> list[float] | None:
     """Read a probability for each key. Keys that are left out share the remainder."""
     chances: dict[str, float] = {}
     loose = {key.casefold(): key for key in keys}
-    for name, chance in stated.items() if isinstance(stated, dict) else ():
-        key = name if name in keys else loose.get(str(name).partition(":")[0].strip().casefold())
-        if isinstance(chance, str) and re.fullmatch(r"\d*\.?\d+%?", chance):
-            chance = float(chance.rstrip("%")) / (100 if "%" in chance else 1)
-        if key is not None and is_number(chance):
-            chances[key] = chance
-        elif key is not None or is_number(chance):  # no number for our label, or an unknown label
-            return None
+    if isinstance(stated, dict):
+        for name, chance in stated.items():
+            key = (
+                name if name in keys else loose.get(str(name).partition(":")[0].strip().casefold())
+            )
+            if isinstance(chance, str) and re.fullmatch(r"\d*\.?\d+%?", chance):
+                chance = float(chance.rstrip("%")) / (100 if "%" in chance else 1)
+            if key is not None and is_number(chance):
+                chances[key] = chance
+            elif key is not None or is_number(
+                chance
+            ):  # no number for our label, or an unknown label
+                return None
     whole = 100 if any(chance > 1 for chance in chances.values()) else 1
     rest = max(whole - sum(chances.values()), 0) / max(len(keys) - len(chances), 1)
     return _checked([chances.get(key, rest) for key in keys]) if chances else None

@@ -130,7 +130,7 @@ class Address:
         text = secrets.redact(text)
         for name, value in self.secrets.items():
             if value and _SHORTEST_HIDDEN <= len(value) < secrets.MIN_LENGTH:
-                text = text.replace(value, f"[secret:{name}]")
+                text = text.replace(value, secrets.mark_for(name))
         return text
 
     def environment(self) -> dict[str, str]:
@@ -296,11 +296,12 @@ class Client:
                     raise
                 return []
             listed = page.get("tools")
-            for entry in listed if isinstance(listed, list) else ():
-                if isinstance(part(entry).get("name"), str):
-                    shown = secrets.redact_json(entry)
-                    shown |= {"name": entry["name"], "inputSchema": part(shown, "inputSchema")}
-                    tools[entry["name"]] = shown
+            if isinstance(listed, list):
+                for entry in listed:
+                    if isinstance(part(entry).get("name"), str):
+                        shown = secrets.redact_json(entry)
+                        shown |= {"name": entry["name"], "inputSchema": part(shown, "inputSchema")}
+                        tools[entry["name"]] = shown
             cursor = page.get("nextCursor")
             # An empty cursor is a cursor. Servers that mean "no more" by it repeat it or refuse it.
             if cursor is None or (cursor == "" and was_empty):

@@ -17,15 +17,16 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ..._analysis.names import words
 from ..._analysis.paths import PathContext
 from ..._core import hints
 from ..._core.concurrency import Scope
 from ..._core.errors import UsageError, choose
 from ..._core.messages import Image
 from ..._core.model import Budget, Meter
-from ..._core.risk import Risk
+from ..._core.risk import Risk, reads_only
 from ..._core.tools import Tool
-from ..._system.patches import ThreadErrors
+from ..._system.thread_errors import ThreadErrors
 from ..._tools import gated, python
 from ..._tools.helpers import Helpers
 from ..._workspace.changes import TableDiff
@@ -253,12 +254,12 @@ class _SandboxWorker:
         reaches_objects = reach.within_reach(self.workspace, code, None)
         risk = python.assess({"code": code}) if reaches_objects else None
         # Code that catches errors could swallow the one from a lock, and go on wrongly.
-        locks = reach.reads_only(risk) and {"except", "suppress"}.isdisjoint(reach.words(code))
+        locks = reads_only(risk) and {"except", "suppress"}.isdisjoint(words(code))
         outcome, watched = self._run_watched(code, seconds, risk, locks=locks)
         if watched.has_locks and outcome.hit_read_only:  # it writes after all
             watched.put_back()
             outcome, watched = self._run_watched(code, seconds, risk, locks=False)
-        if not reach.reads_only(risk):
+        if not reads_only(risk):
             for _, names in watched.connections.values():
                 watched.lost |= dict.fromkeys(names, "a database in the sandbox is not watched")
         return outcome, watched

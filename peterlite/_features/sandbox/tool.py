@@ -23,6 +23,7 @@ from ..._agent.gate import MAX_CALLS, Environment, Gate, current_gate, rules_in
 from ..._agent.harness import Call
 from ..._agent.session import Internals
 from ..._agent.turn import Turn
+from ..._analysis.names import words
 from ..._core import extensions, hints
 from ..._core.concurrency import Halted, process_lock
 from ..._core.errors import ConfigError, PeterError, ReplayError, UsageError
@@ -42,7 +43,6 @@ from ..._workspace.changes import Changes, some
 from ..._workspace.figures import MOST_KEPT
 from ..._workspace.fingerprint_v1 import glance
 from ..._workspace.introspection import library_of
-from ..._workspace.undo.reach import words
 from ..teams import pickling
 from . import Sandbox, copying, plain_data
 from .link import SandboxLink, check_grants
@@ -96,13 +96,14 @@ def equip(options: Options, toolbox: Toolbox, attached: dict[str, Any]) -> dict[
             f"{name}, a {type(values[name]).__name__}, cannot be copied into the sandbox ({why}). "
             "Attach its data instead, or offer a function that uses it with tools=."
         )
-    for kind in options.returns.classes.values() if options.returns else ():
-        is_rebuilt = issubclass(kind, enum.Enum) or hints.record_fields(kind) is not None
-        if not (is_rebuilt or plain_data.can_build(kind)):
-            raise UsageError(
-                f"A {kind.__name__} cannot leave the sandbox. For returns=, name plain data, a "
-                "record or a frame. A matplotlib figure comes as a peterlite.Image."
-            )
+    if options.returns:
+        for kind in options.returns.classes.values():
+            is_rebuilt = issubclass(kind, enum.Enum) or hints.record_fields(kind) is not None
+            if not (is_rebuilt or plain_data.can_build(kind)):
+                raise UsageError(
+                    f"A {kind.__name__} cannot leave the sandbox. For returns=, name plain data, a "
+                    "record or a frame. A matplotlib figure comes as a peterlite.Image."
+                )
     grants = "".join(
         f", and {verb} {', '.join(paths)}"
         for verb, paths in (("write", sandbox.write), ("read", sandbox.read))

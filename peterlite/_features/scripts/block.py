@@ -206,9 +206,10 @@ class ScriptBlock:
 def labelled(label: str, text: str, encoding: str) -> list[str]:
     """Return comments from which `read_label` gives `text` back, whatever a formatter does."""
     lines = []
-    for line in redact_known(text).split("\n") if text else ():
-        first, *rest = _wrapped(escaped(line, encoding))
-        lines += [f"## {label}: {first}".rstrip(), *(_CONTINUED + part for part in rest)]
+    if text:
+        for line in redact_known(text).split("\n"):
+            first, *rest = _wrapped(escaped(line, encoding))
+            lines += [f"## {label}: {first}".rstrip(), *(_CONTINUED + part for part in rest)]
     return lines
 
 

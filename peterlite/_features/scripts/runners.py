@@ -365,9 +365,10 @@ class Runner(Document):
         self._finish_blocks(None)
 
     def _finish_blocks(self, following: PlacedStatement | None) -> None:
-        for found in self._replayed if refreshing.reruns else ():
-            if following is None or found.is_above(following):
-                refreshing.finish_rerun(found.block.id)
+        if refreshing.reruns:
+            for found in self._replayed:
+                if following is None or found.is_above(following):
+                    refreshing.finish_rerun(found.block.id)
 
     def _compile(self, statement: PlacedStatement, number: int) -> CodeType:
         """Compile a statement with the line numbers that it has in the file now."""

@@ -17,7 +17,7 @@ from ..._core.errors import UsageError
 from ..._core.messages import Image
 from ..._system import secret_shapes
 from ..._system.secret_shapes import MARK, is_strong
-from ..._system.secrets import name_in, redact, redact_noticed
+from ..._system.secrets import name_in, name_of_mark, redact, redact_noticed
 from ..._workspace.figures import Figure
 from ..._workspace.reads import quoted_texts
 from . import formats, hashes
@@ -223,7 +223,7 @@ def _was_only_guessed(text: str) -> bool:
     """Tell whether a text is hidden just for having stood under a name such as `token`."""
     if (mark := redact_noticed(text)) == text or not MARK.fullmatch(mark):
         return False
-    name = mark.removeprefix("[secret:").removesuffix("]")
+    name = name_of_mark(mark)
     is_declared = name in os.environ or name_in(text) or secret_shapes.always_holds_secret(name)
     return not (is_declared or is_strong(text) or secret_shapes.find(text, text))
 

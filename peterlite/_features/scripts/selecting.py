@@ -235,13 +235,14 @@ class Outline:
                 self._quoted -= self._supported_by(part)
             is_last = is_last and not part.step
             is_last_output = is_last_output and not (part.step and part.step.output)
-            for value, sources in part.remaining_copies if part.is_kept else ():
-                for source in sources & steps.keys():
-                    steps[source].copied_later.append(value)
-                if not sources or sources - steps.keys():
-                    self.uncheckable.append(value)
-                if sources or preview.holds(str(value)):
-                    self.copied.append(value)
+            if part.is_kept:
+                for value, sources in part.remaining_copies:
+                    for source in sources & steps.keys():
+                        steps[source].copied_later.append(value)
+                    if not sources or sources - steps.keys():
+                        self.uncheckable.append(value)
+                    if sources or preview.holds(str(value)):
+                        self.copied.append(value)
 
     def watch_outputs(self, inputs: InputHashes | None) -> None:
         """Mark the outputs from the first step on that reads what no hash covers beforehand."""

@@ -7,20 +7,21 @@ import re
 from types import FunctionType
 from typing import Any
 
-from ..._analysis.names import Names, tree_of
+from ..._analysis.names import Names, tree_of, words
 from ..._core.risk import Effect
 from ..._tools.python import CodeStep
 from ..._workspace.describe import brief
 from ..._workspace.fingerprint_v1 import glance
 from ..._workspace.introspection import reached
 from ..._workspace.overlay import ANCESTORS
-from ..._workspace.sources import holds_source
-from ..._workspace.undo.reach import words
+from ..._workspace.stateful_reads import holds_source
 from .member import Member, is_remote
 
 _SEEDING = ("seed", "default_rng", "RandomState", "Random", "SeedSequence", "PCG64")
 _MAY_SEED = re.compile(rf"\b(?:{'|'.join(_SEEDING)}|random_state) ?[(=]")
-_CHECKS = "shape|head|tail|info|columns|dtypes|isna|isnull"  # of a table, after changing it
+_CLEANS = "dropna|fillna|drop_duplicates|drop|rename|replace|astype|assign|merge|join"
+_CLEANS += "|drop_nulls|fill_null|with_columns|unique"
+_CHECKS = "shape|info|columns|dtypes|isna|isnull"  # of a table, after changing it
 _UNLIKELY_ALIKE = 5  # different round numbers in a result
 _COMPARED = 2000  # characters of a child's result
 
@@ -140,8 +141,9 @@ def _shows_result(steps: list[CodeStep], name: str) -> bool:
     if not any(step.output or step.nested for step in steps):
         return False
     checks = rf"\b{name}\.(?:{_CHECKS})\b"
-    if f"{name} = {name}[" not in steps[0].code:  # to count selected rows is to answer a question
-        checks += rf"|\blen\({name}\)"
+    # The count or the top of other tables, such as a selection, may be the answer to a question.
+    if re.search(rf"\b{name} = (?:{name}\.(?:{_CLEANS})\(|\w+\.concat\(\[{name},)", steps[0].code):
+        checks += rf"|\blen\({name}\)|\b{name}\.(?:head|tail)\b"
     statements = (one for step in steps for one in tree_of(step.code).body)
     others = (ast.unparse(one) for one in statements if name not in Names(one).bound)
     return any(name in words(re.sub(checks, "", code)) for code in others)

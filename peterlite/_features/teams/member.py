@@ -19,7 +19,7 @@ from ..._core.messages import Event, Message, Reply, ToolCall
 from ..._tools.basic import ASK
 from ..._workspace.inputs import Inputs
 from ..._workspace.random_streams import SeedSource, Streams
-from ..._workspace.sources import SourceWatch
+from ..._workspace.stateful_reads import SourceWatch
 from ..._workspace.undo import Checkpoint
 
 if TYPE_CHECKING:

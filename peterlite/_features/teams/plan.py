@@ -30,7 +30,7 @@ from ..._models import catalog
 from ..._permissions.policy import MODES
 from ..._permissions.rules import Rule
 from ..._system import audit, places, settings
-from ..._system.keys import CONTEXTS
+from ..._system.settings_schema import CONTEXTS
 from ..._workspace.held_secrets import refuse_secret_column
 from ..._workspace.introspection import is_a
 from ..._workspace.overlay import Overlay

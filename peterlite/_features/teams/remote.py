@@ -24,6 +24,7 @@ from ..._agent.python_call import NOT_REPEATED
 from ..._agent.questions import Question
 from ..._agent.session import Internals, Session
 from ..._agent.toolbox import BUILT_IN, Toolbox
+from ..._analysis.names import words
 from ..._analysis.values import RiskRule
 from ..._core import extensions
 from ..._core.errors import BlockedError, PeterError
@@ -40,7 +41,6 @@ from ..._workspace.output import as_host
 from ..._workspace.overlay import Overlay
 from ..._workspace.ownership import OwnVariable
 from ..._workspace.tracing import Trace, Tracer
-from ..._workspace.undo.reach import words
 from ..mcp.source import directly
 from . import pickling, worker
 from .links import ExecutorLink, Order, ProcessLink

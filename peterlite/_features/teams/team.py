@@ -14,7 +14,6 @@ from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
-from ..._agent.collisions import places_written
 from ..._agent.session import Internals, Session
 from ..._agent.turn import Turn
 from ..._core.concurrency import Cancel, Cancelled
@@ -337,7 +336,8 @@ class Team(Turn):
         if not turn.is_over:
             self._blocked.append(child)
             return
-        child.places = places_written(turn)
+        turn.writes.update(turn)
+        child.places = list(turn.writes.places)
         child.seeds = lost_work.fixed_seeds(turn)
         child.seeded_numbers = lost_work.seeded_numbers(turn)
         if not error and turn.policy.mode != "plan":

@@ -44,7 +44,7 @@ from ..._workspace import reads
 from ..._workspace.fingerprint import try_fingerprint
 from ..._workspace.inputs import Inputs
 from ..._workspace.overlay import Overlay
-from ..._workspace.sources import SourceWatch
+from ..._workspace.stateful_reads import SourceWatch
 from ..._workspace.tracing import Trace, Tracer
 from ..._workspace.undo import Checkpoint
 from ..._workspace.undo.reach import exposed

@@ -372,7 +372,7 @@ def _effects(
         yield file_effect("read", path_context.cwd, path_context)
     commands = [command]
     if isinstance(command, list):
-        program, first = [*command, ""][:2]
+        program, first = command[0], "".join(command[1:2])
         commands = [["python", *command[1:]] if program == sys.executable else command]
         if any(program == it.program for it in _LANGUAGES.values()) and os.path.isabs(first):
             yield file_effect("read", real_path(first, path_context), path_context)

@@ -38,10 +38,11 @@ _ZONES_AT_OFFSET = (
     "ORDER BY name NOT LIKE 'Etc/%', name"
 )
 _SEVERAL_ZONES = "*"
-# A part of a time, a cast of one, or a date in quotes.
-_USES_ZONE = re.compile(
-    r"(?i)\b(?:(?:iso)?year\w*|quarter|month\w*|week\w*|\w*day\w*|isodow|hour|minute|date\w*"
-    r"|extract|strftime|time_bucket) *\(|(?:::|\bas )(?:date|time|timestamp|varchar)\b|'\d{4}-\d\d"
+# A part of a column's time, a cast of it, or its comparison with a date in quotes.
+_USES_ZONE = (
+    r"(?i)\b(?:(?:iso)?year\w*|quarter|month\w*|week\w*|\w*day\w*|isodow|hour|minute|date"
+    r"|date_?(?:part|trunc)|extract(?! *\(epoch)|strftime|time_bucket) *\([^()]*{name}"
+    r"|{name} *(?:(?:::|as )(?:date|time|timestamp|varchar)\b|(?:[<>=!]+|between) *(?:\w+ )?'\d)"
 )
 _SAMPLED_ROWS = 100
 # A word in double quotes that can only be meant as a column's name.
@@ -223,9 +224,12 @@ def _read_exactly(database: Any, tables: list[Any], query: str) -> None:
     objects = (one for one in named if str(one.dtype) == "object" and len(one))
     if any(isinstance(column.iloc[0], numbers.Number) for column in objects):
         database.execute(f"SET pandas_analyze_sample = {max(map(len, tables))}")
-    zones = {_zone_name(database, column) for column in named} - {""}
+    zoned = [(str(one.name), zone) for one in named if (zone := _zone_name(database, one))]
+    zones = {zone for _, zone in zoned}
     is_mixed = len(zones) > 1 or _SEVERAL_ZONES in zones
-    if is_mixed and _USES_ZONE.search(query) and not re.search(r"(?i)time ?zone", query):
+    uses = (_USES_ZONE.format(name=rf'(?<!\w){re.escape(name)}(?!\w)"?') for name, _ in zoned)
+    is_local = any(re.search(use, query) for use in uses)
+    if is_mixed and is_local and not re.search(r"(?i)time ?zone", query):
         raise UsageError(
             "The query's times are in several zones, and SQL reads dates and hours in one. Give "
             "them one with .dt.tz_convert(...), or write: column AT TIME ZONE 'Europe/Oslo'."
@@ -364,7 +368,9 @@ def _with_numbers_filled_in(query: str, params: Any) -> str:
 def _compare_moments(first: str, second: str) -> int:
     """Compare dates and times, which SQLite holds as text. A date stands for its midnight."""
     one, other = (text.replace("T", " ") + _MIDNIGHT[len(text) :] for text in (first, second))
-    return (one > other) - (one < other)
+    if one == other:
+        return 0
+    return 1 if one > other else -1
 
 
 def _with_strict_names(query: str) -> str:

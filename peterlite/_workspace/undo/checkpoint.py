@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..._core.errors import ConfigError
-from ..._core.risk import Risk, effects_of
+from ..._core.risk import Risk, effects_of, reads_only
 from ..._system import settings
 from ..._system.audit import CHANGES, NATIVE, host_listeners
 from ..changes import Changes
@@ -20,7 +20,7 @@ from ..connections import would_lose_result
 from ..introspection import PUBLIC_ONLY, library_of
 from ..timeouts import uninterrupted
 from .process import ProcessChanges
-from .reach import exposed, reads_only
+from .reach import exposed
 from .report import CONFLICT, NOT_RESTORED, Item, Move, Report, unchecked
 from .step import Conditions, ObservedStep
 from .variables import Variables

@@ -227,7 +227,8 @@ class Instance(NamedTuple):
 
 def is_plain(kind: type) -> bool:
     """Tell whether an instance keeps all of its state in its `__dict__` and slots."""
-    pointers = len(slots_of(kind)) + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
+    hidden = [offset for offset in (kind.__dictoffset__, kind.__weakrefoffset__) if offset > 0]
+    pointers = len(slots_of(kind)) + len(hidden)
     return kind.__basicsize__ <= object.__basicsize__ + pointers * _POINTER
 
 

@@ -282,14 +282,15 @@ def _table_diff(old: Table, new: Table, edited: set[int]) -> TableDiff:
             diff.cells_changed[name] = number
         if not (isinstance(new_rows, slice) and old.is_shared(was, now)):
             _count_cells(diff, name, was[old_rows], now[new_rows], new, new_rows)
-    for name, was in removed if common else ():
-        for place, (other, now) in enumerate(added):
-            if was.dtype == now.dtype and _are_equal(old, was[old_rows], now[new_rows]):
-                diff.columns_renamed[name] = other
-                diff.columns_removed.remove(name)
-                diff.columns_added.remove(other)
-                del added[place]
-                break
+    if common:
+        for name, was in removed:
+            for place, (other, now) in enumerate(added):
+                if was.dtype == now.dtype and _are_equal(old, was[old_rows], now[new_rows]):
+                    diff.columns_renamed[name] = other
+                    diff.columns_removed.remove(name)
+                    diff.columns_added.remove(other)
+                    del added[place]
+                    break
     return diff
 
 
@@ -308,8 +309,9 @@ def _rows_by_position(old: Table, new: Table, pairs: list[Any]) -> tuple[slice, 
     rows = slice(min(old.height, new.height))
     kept: list[Any] = []
     differing: list[Any] = []
-    for _, was, now in pairs if rows.stop else ():
-        (kept if _are_equal(old, was[rows], now[rows]) else differing).append((was, now))
+    if rows.stop:
+        for _, was, now in pairs:
+            (kept if _are_equal(old, was[rows], now[rows]) else differing).append((was, now))
     if old.height != new.height:
         has_moved = bool(differing or (rows.stop and not kept))
     else:

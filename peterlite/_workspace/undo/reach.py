@@ -12,35 +12,13 @@ from collections.abc import Iterable
 from types import FunctionType, ModuleType
 from typing import Any
 
-from ..._analysis.names import Names, tree_of
-from ..._core.risk import Risk
+from ..._analysis.names import parsed, tree_of, words
+from ..._core.risk import Risk, reads_only
 from ..changes import is_hidden
 from ..introspection import MACHINERY, is_a, is_library, reached
 from .checkpointer import SCALARS
 
-# As Python's tokenizer does, take in all that is not ASCII: \w leaves out combining marks.
-_WORD = re.compile(r"[^\0-@\[-^`{-\x7f][^\0-/:-@\[-^`{-\x7f]*")
 _ANY_NAME = frozenset({"globals", "locals", "exec", "__main__", "f_globals", "get_ipython"})
-
-
-def reads_only(risk: Risk | None) -> bool:
-    """Tell whether the code is predicted only to read."""
-    return risk is not None and risk.level <= 1 and "unlisted" not in risk.categories
-
-
-def words(code: str) -> list[str]:
-    """List every name that the code could mention, far faster than by parsing it."""
-    if not code.isascii():
-        import unicodedata
-
-        code = unicodedata.normalize("NFKC", code)  # as Python reads identifiers
-    return _WORD.findall(code)
-
-
-@functools.lru_cache(maxsize=8)
-def parsed(code: str) -> Names:
-    """Return the names that the code reads and binds. Code that does not parse has none."""
-    return Names(tree_of(code))
 
 
 def is_variable(name: Any) -> bool:

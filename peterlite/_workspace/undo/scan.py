@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any
 
+from ..._analysis.names import words
 from ..._core.risk import Effect, Risk, effects_of
 from ..._system.audit import resolved
 from ..._system.places import FOLDER, home
@@ -28,7 +29,6 @@ from .files import (
     modified,
     size_of,
 )
-from .reach import words
 
 _SCANNED = 200_000  # paths
 _NAMED = 2_000  # files copied because the code names them or their folder

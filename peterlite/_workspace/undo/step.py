@@ -7,14 +7,15 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ..._core.risk import Risk, effects_of
+from ..._analysis.names import words
+from ..._core.risk import Risk, effects_of, reads_only
 from ..._system.patches import default_connection, parent_of
 from ..._system.places import FOLDER
 from ..changes import some
 from ..connections import database_of
 from .checkpointer import UNSET, same_item
 from .process import ProcessChanges, read_process
-from .reach import reads_only, within_reach, words
+from .reach import within_reach
 from .report import Move, failed
 from .watch import OtherThreads, Watch
 
@@ -263,8 +264,9 @@ class ObservedStep:
             return
         self._is_compared = True
         self.watch.compare()
-        for name in self.set_by_imports & os.environ.keys() if self.set_by_imports else ():
-            self.process_before["$"] = {**self.process_before["$"], name: os.environ[name]}
+        if self.set_by_imports:
+            for name in self.set_by_imports & os.environ.keys():
+                self.process_before["$"] = {**self.process_before["$"], name: os.environ[name]}
         for each in self._databases.values():
             self._compare_database(each)
         if self.wrote_through_relation and not self.database_changes:
@@ -311,7 +313,7 @@ class ObservedStep:
     def shown_files(self) -> str:
         """Name the files that the call has changed, for the model."""
         shown = (self._files().shown(path) for path in sorted(self._differing_files()))
-        return some([path for path in shown if not path.startswith(FOLDER)])
+        return some([path for path in shown if path.partition("/")[0] != FOLDER])
 
     def _differing_files(self) -> list[str]:
         """List those of `changed_files` that are no longer as the turn found them."""

@@ -381,10 +381,11 @@ class Variables:
 
     def loosen(self) -> None:
         """Let go of the objects that the finished turn made, and keep only their fingerprints."""
-        for entry in list(self.entries.values()) if self._is_marked else ():
-            if sum(entry.made.values()) > _WORTH_LOOSENING:
-                entry.is_disturbed |= self._is_changed(entry, {})
-                entry.present, entry.marks, entry.made = _Unheld(entry.present), None, {}
+        if self._is_marked:
+            for entry in list(self.entries.values()):
+                if sum(entry.made.values()) > _WORTH_LOOSENING:
+                    entry.is_disturbed |= self._is_changed(entry, {})
+                    entry.present, entry.marks, entry.made = _Unheld(entry.present), None, {}
 
     def _is_kept_elsewhere(self, obj: Any) -> bool:
         """Tell whether a variable that the turn did not bind holds `obj`."""

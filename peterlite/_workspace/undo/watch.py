@@ -15,10 +15,11 @@ from itertools import islice
 from types import FrameType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from ..._analysis.names import parsed, words
 from ..._core.awaiting import callers_loop
 from ..._core.concurrency import process_lock, thread_frames
 from ..._core.errors import is_installed, is_ours
-from ..._core.risk import Effect, Risk, effects_of
+from ..._core.risk import Effect, Risk, effects_of, reads_only
 from .. import tables
 from ..changes import Changes, TableDiff, is_hidden, shape
 from ..connections import database_of
@@ -30,11 +31,8 @@ from .reach import (
     imported_objects,
     is_variable,
     modules_assigned_into,
-    parsed,
-    reads_only,
     uses_any_name,
     within_reach,
-    words,
 )
 
 if TYPE_CHECKING:
@@ -119,11 +117,12 @@ def _other_frames() -> dict[int, FrameType]:
 def _loop_wait(frames: dict[int, FrameType]) -> tuple[int, FrameType] | None:
     """Return the thread and frame in which the awaiting event loop sleeps, if it does."""
     loop = callers_loop.get()
-    for thread, frame in frames.items() if loop else ():
-        while caller := frame.f_back:  # read once: a generator's becomes None when it yields
-            if frame.f_code.co_name == "select" and caller.f_locals.get("self") is loop:
-                return thread, frame
-            frame = caller
+    if loop:
+        for thread, frame in frames.items():
+            while caller := frame.f_back:  # read once: a generator's becomes None when it yields
+                if frame.f_code.co_name == "select" and caller.f_locals.get("self") is loop:
+                    return thread, frame
+                frame = caller
     return None
 
 
@@ -490,10 +489,13 @@ class Watch:
 
     def _compare_unsaved_state(self) -> None:
         """Report what has changed inside libraries and caches, which undo leaves alone."""
-        for name in self._library_state.changed() if self._library_state else ():
-            is_saved = name in self.mutated or f"module {name.rpartition('.')[0]}" in self.mutated
-            if not is_saved:
-                self.mutated[name], self.lost[name] = [], "it is a library's own state"
+        if self._library_state:
+            for name in self._library_state.changed():
+                is_saved = (
+                    name in self.mutated or f"module {name.rpartition('.')[0]}" in self.mutated
+                )
+                if not is_saved:
+                    self.mutated[name], self.lost[name] = [], "it is a library's own state"
         for name, (function, misses) in self._caches.items():
             if function.cache_info().misses != misses:
                 self.notes[

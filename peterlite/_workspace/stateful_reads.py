@@ -1,4 +1,4 @@
-"""Tell work on a child's copy from drawing random numbers or reading, which change it too."""
+"""Find real changes to a child's copies, apart from advanced iterators and random generators."""
 
 from __future__ import annotations
 

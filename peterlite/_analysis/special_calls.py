@@ -194,7 +194,7 @@ def _shell(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
 
 def _inputs(given: CallArguments) -> list[str]:
     """List what a process may be given as input, which to a shell is more commands."""
-    from .words import COMPUTED
+    from .shell_words import COMPUTED
 
     sources = (*given.keywords.get("input", ()), *given.keywords.get("stdin", ()))
     fed = [one for one in sources if one.const is not None]
