@@ -79,7 +79,7 @@ def commands(text: str, operands: Sequence[str], exported: Collection[str]) -> I
     for goal in goals:  # which grows as it is read
         for recipe in [one for one in recipes if _may_make(one.target, goal)]:
             recipes.remove(recipe)
-            goals += recipe.needs
+            goals += sorted(set(recipe.needs).difference(goals))
             body = _expanded(recipe.body, variables | _automatic(recipe))
             if re.match(r"\s*#!.*python", body):  # a recipe of just's can be a script
                 yield f"python -c {shlex.quote(textwrap.dedent(body))}"
@@ -106,9 +106,9 @@ def _variables(text: str, exported: Collection[str]) -> dict[str, str]:
 
 def _may_make(target: str, goal: str) -> bool:
     """Tell whether a rule may apply. A computed name is a file's, and no task such as `clean`."""
-    if _UNKNOWN in goal + target:
+    if _UNKNOWN in goal or _UNKNOWN in target:
         return all(re.search(r"[./%$]", name) for name in (goal, target))
-    return fnmatchcase(goal, target.replace("%", "*"))
+    return fnmatchcase(goal, target.replace("%", "*")) if "%" in target else goal == target
 
 
 def _expanded(text: str, variables: dict[str, str]) -> str:

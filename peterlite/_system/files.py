@@ -49,7 +49,7 @@ def decoding(
             raise NotTextError(binary, is_binary=True) from None
         position = raw.tell() - len(error.object) + error.start
         raw.seek(0)
-        line, byte = raw.read(position).count(b"\n") + 1, error.object[error.start]
+        line, byte = len(raw.read(position + 1).splitlines()), error.object[error.start]
         raise NotTextError(f"{name}, line {line}: this is not {label} (byte {byte:#x}).") from None
     except UnicodeError as error:
         raise NotTextError(f"{name} is not {label}: {error}.") from None

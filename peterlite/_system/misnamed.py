@@ -127,7 +127,9 @@ def check_places(root: Path) -> None:
     check_folder(str(root), (places.FOLDER, ".mcp.json"))
     check_folder(str(places.user_folder("config")), (*_OWN, "AGENTS.md"), is_ours=True)
     present = listing(str(root))
-    if places.FOLDER in present:
+    if places.FOLDER in present and os.path.isfile(root / places.FOLDER):
+        warn_once(f"{root / places.FOLDER} is not read. Settings go in {root / places.SETTINGS}.")
+    elif places.FOLDER in present:
         check_folder(str(root / places.FOLDER), _OWN, is_ours=True)
     for folder, names in _EXPECTED.items():
         if folder in present:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import math
 import numbers
 import os
 import re
@@ -284,10 +285,19 @@ def _is_portable(name: str, value: Any) -> bool:
     if isinstance(value, FunctionType):
         defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
         return not is_library(value.__module__) and _is_portable("", defaults)
-    if isinstance(value, float) and len(repr(value)) > 12:  # more digits than anyone types
+    if isinstance(value, float) and not _is_typed(value):
         return False
     parts = islice(reachable([(name, value)], _named_parts), _MOST_PARTS)
     return not is_hidden(name) and all(_is_plain(str(key), part) for key, part in parts)
+
+
+def _is_typed(number: float) -> bool:
+    """Tell whether a number is as someone would type it, with few digits or as a ratio."""
+    from fractions import Fraction
+
+    if len(repr(number)) <= 12:
+        return True
+    return math.isclose(Fraction(number).limit_denominator(10_000), number, rel_tol=1e-15)
 
 
 def _named_parts(pair: tuple[Any, Any]) -> list[tuple[Any, Any]]:

@@ -7,6 +7,7 @@ global generators of `random` and NumPy, and for the copies that it gets of the 
 from __future__ import annotations
 
 import contextlib
+import copyreg
 import hashlib
 import importlib
 import os
@@ -302,6 +303,7 @@ class _Switch:
                 places += [(generator, "random"), (generator, "getrandbits")]
             else:
                 _set_lock(generator, _SwitchingLock())
+                copyreg.pickle(type(generator), _reduce_loaded)
             for owner, key in places:
                 self._replaced.append((owner, key, vars(owner).get(key)))
                 setattr(owner, key, _Switched(getattr(owner, key), name, key))
@@ -309,6 +311,7 @@ class _Switch:
     def _restore_functions(self) -> None:
         if self._replaced and (generator := _globals().get("numpy.random")):
             _set_lock(generator, generator._bit_generator.lock)
+            copyreg.dispatch_table.pop(type(generator), None)
         while self._replaced:
             owner, key, function = self._replaced.pop()
             if function is None:
@@ -343,6 +346,12 @@ class _SwitchingLock:
 
     def __exit__(self, *error: object) -> None:
         _switch.lock.release()
+
+
+def _reduce_loaded(generator: Any) -> Any:
+    """Reduce a `RandomState` for a copy, which takes no lock, with the caller's state loaded."""
+    with _SwitchingLock():
+        return generator.__reduce__()
 
 
 def _set_lock(generator: Any, lock: object) -> None:

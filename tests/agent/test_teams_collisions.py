@@ -1,6 +1,7 @@
 """Children draw their own random numbers, and work that they lose is reported."""
 
 import contextlib
+import copy
 import io
 import itertools
 import random
@@ -146,11 +147,15 @@ def test_children_draw_different_numbers_from_one_distribution(backend, seed):
     assert drawn[0] != drawn[1]
 
 
-@pytest.mark.parametrize("draw", ["demand.rvs()", "uniform()", "utils.resample(range(10**3))[0]"])
+@pytest.mark.parametrize(
+    "draw",
+    ["demand.rvs()", "deepcopy(demand).rvs()", "uniform()", "utils.resample(range(10**3))[0]"],
+)
 def test_on_threads_draws_that_bypass_numpys_module_are_the_same_as_in_turn(draw):
     workspace = {
         "np": np,
         "uniform": np.random.uniform,
+        "deepcopy": copy.deepcopy,
         "utils": pytest.importorskip("sklearn.utils"),
     }
     workspace["demand"] = pytest.importorskip("scipy.stats").norm()

@@ -477,3 +477,15 @@ def test_a_table_behind_a_modules_function_is_an_input_and_its_cache_is_not():
     replay(workspace=rates(2, seen=5))
     with pytest.raises(DriftError, match="RATES"):
         replay(workspace=rates(3, seen=1))
+
+
+def test_a_ratio_in_a_module_is_an_input_and_a_random_number_is_not():
+    def rates(ratio):
+        module = types.ModuleType("rates")
+        exec(f"import random\nSHARE, NOISE = {ratio}, random.random()", vars(module))
+        return {"rates": module}
+
+    record("n = rates.SHARE + rates.NOISE", workspace=rates("1 / 1.19"))
+    replay(workspace=rates("1 / 1.19"))
+    with pytest.raises(DriftError, match="SHARE"):
+        replay(workspace=rates("1 / 3"))

@@ -43,6 +43,7 @@ def write(name, text=SKILL):
         (".peterlit/settings.toml", ".peterlite"),
         ("peterlite.toml", "settings.toml"),
         (".peter/settings.toml", "settings.toml"),
+        (".peterlite", "settings.toml"),
         (".peterlite/instructions.md", "AGENTS.md"),
         (".peterlite/Agents.MD", "AGENTS.md"),
         (".claude/claude.md", "CLAUDE.md"),

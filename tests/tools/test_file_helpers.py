@@ -371,3 +371,10 @@ def test_a_rule_holds_below_a_link_that_a_search_follows():
     code = "peter.result([peter.find('current/**'), peter.grep('north', glob='current/**')])"
     s = peter("Go.", model=FakeModel([py(code), "Done."]), mode="auto")
     assert s.value == [["current/open.csv"], [("current/open.csv", 1, "north")]]
+
+
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
+def test_text_that_does_not_decode_is_placed_by_its_line(ending):
+    Path("a.txt").write_bytes(ending.join([b"one", b"", b"\xe9t\xe9"]))
+    with pytest.raises(UsageError, match="line 3: this is not UTF-8"):
+        peter.read("a.txt")
