@@ -179,11 +179,11 @@ def parsed(code: str) -> Names:
     return Names(tree_of(code))
 
 
-def uses_attribute(code: str, *names: str) -> bool:
-    """Tell whether code uses an attribute with one of these names, and not merely mentions it."""
-    if not any(name in code for name in names):
+def uses_attribute(code: str, name: str) -> bool:
+    """Tell whether code uses an attribute of this name, and does not merely mention it."""
+    if name not in code:
         return False
-    return any(getattr(node, "attr", None) in names for node in ast.walk(tree_of(code)))
+    return any(getattr(node, "attr", None) == name for node in ast.walk(tree_of(code)))
 
 
 def inner_code(code: CodeType) -> Iterator[CodeType]:

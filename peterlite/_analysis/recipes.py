@@ -6,9 +6,11 @@ import glob
 import os
 import re
 import shlex
+import sys
 import textwrap
 from collections.abc import Callable, Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import NamedTuple
 
 FILE_NAMES: dict[str, tuple[str, ...]] = {
@@ -18,11 +20,9 @@ FILE_NAMES: dict[str, tuple[str, ...]] = {
 }
 _INCLUDE = re.compile(r"(?m)^(?:[-s]?include|import\??) +(.*)")
 _CONDITION = re.compile(r"(?m)^ *(?:ifn?eq|ifn?def|else|endif)\b.*")  # every branch counts
+_ON_WINDOWS = re.compile(r"(?ms)^ *ifeq \(\$\(OS\), ?Windows_NT\).*?^ *(?:else|endif)\b")
 _MACRO = re.compile(r"(?ms)^define +([\w.-]+)[^\n]*\n(.*?)^endef")
-# An indented `NAME=value` is the start of a command in a justfile.
-_ASSIGNMENT = re.compile(
-    r"(?m)^(?! +\w+=) *(?:export |override )?([\w.]+)[ \t]*([:?+!]*)=[ \t]*(.*)"
-)
+_ASSIGNMENT = re.compile(r"(?m)^(?:export |override )?([\w.]+)[ \t]*([:?+!]*)=[ \t]*(.*)")
 _ALIAS = re.compile(r"(?m)^alias +([\w-]+) *:= *")
 _RULE = re.compile(
     r"(?m)^@?([^\s:#][^:\n]*)::?(?!:?=)([^;#\n]*)(?:#.*|;)?(.*(?:\n(?:[ \t#].*)?$)*)"
@@ -34,6 +34,7 @@ _REFERENCE = re.compile(
 _BUILT_IN = {"RM": "rm -f", "MAKE": "make", "CURDIR": ".", "PWD": ".", "justfile_directory()": "."}
 _UNKNOWN = "$_"  # to the shell's reader, a word that is computed
 _DOLLAR = "\1"  # stands for $$ until all else is expanded
+_MOST_VALUES = 3  # of one variable, each of which is tried
 _MOST_NESTED = 5  # variables within variables, or files within files
 _LONGEST = 200_000  # characters
 
@@ -50,7 +51,7 @@ def with_includes(path: str, read: Callable[[str], str]) -> str:
     """Return the text of a file, with that of each file that it includes in its place."""
 
     def included(line: re.Match[str]) -> str:
-        folder, names = os.path.dirname(path), _expanded(line[1], _variables(text, ())).split()
+        folder, names = os.path.dirname(path), _expanded(line[1], _variables(text, ())[0]).split()
         found = (one for name in names for one in glob.glob(name.strip("'\""), root_dir=folder))
         return "\n".join(read(os.path.join(folder, one)) for one in found)
 
@@ -60,21 +61,29 @@ def with_includes(path: str, read: Callable[[str], str]) -> str:
     return text
 
 
-def commands(text: str, operands: Sequence[str], exported: Collection[str]) -> Iterator[str]:
-    """Yield the lines of the recipes for these targets, and for all that they need.
+def commands(text: str, operands: Sequence[str], exported: Collection[str]) -> list[str]:
+    """List the lines of the recipes for these targets, and for all that they need.
 
     The environment variables in `exported` may take the place of the file's own.
     """
+    if sys.platform != "win32":
+        text = _ON_WINDOWS.sub("", text)
+    if "\n\t" in text:  # its recipes start with tabs, so spaces only set off a condition's lines
+        text = re.sub(r"(?m)^ +(?=[\w.]+ *[:?+!]*=)", "", text)
     text = _ALIAS.sub(r"\1: ", _CONDITION.sub("", text.replace("\\\n", " ")))
-    variables = _variables(text, exported)
-    variables |= dict(word.split("=", 1) for word in operands if "=" in word)
+    given = dict(word.split("=", 1) for word in operands if "=" in word)
+    goals = [word for word in operands if "=" not in word and not word.isdigit()]  # as after -j
+    lines = (_lines(text, goals.copy(), one | given) for one in _variables(text, exported))
+    return list(dict.fromkeys(chain.from_iterable(lines)))
+
+
+def _lines(text: str, goals: list[str], variables: dict[str, str]) -> Iterator[str]:
     recipes = [
         _Recipe(target, re.findall(r"[^\s()]+", _expanded(needs, variables)), body)
         for targets, needs, body in _RULE.findall(_ASSIGNMENT.sub("", _MACRO.sub("", text)))
         for target in _expanded(targets, variables).split()
     ]
     first = [recipe.target for recipe in recipes if not recipe.target.startswith((".", "%"))][:1]
-    goals = [word for word in operands if "=" not in word and not word.isdigit()]  # as after -j
     goals = goals or variables.get(".DEFAULT_GOAL", "").split() or first
     for goal in goals:  # which grows as it is read
         for recipe in [one for one in recipes if _may_make(one.target, goal)]:
@@ -94,14 +103,22 @@ def _automatic(recipe: _Recipe) -> dict[str, str]:
     return files | {"<": " ".join(needs[:1]), "^": " ".join(needs), "?": " ".join(needs)}
 
 
-def _variables(text: str, exported: Collection[str]) -> dict[str, str]:
-    """Return the variables and macros that a file sets. One that is set twice has both values."""
-    found = dict(_MACRO.findall(text))
+def _variables(text: str, exported: Collection[str]) -> list[dict[str, str]]:
+    """Return a file's variables and macros, once for each value that a variable may have."""
+    found: dict[str, list[str]] = {}
     for name, operator, value in _ASSIGNMENT.findall(text):
         is_open = operator == "!" or (operator == "?" and name in exported)
         value = _UNKNOWN if is_open else value.partition("#")[0].strip()
-        found[name] = f"{found.get(name, '')} {value}".strip()
-    return _BUILT_IN | found
+        earlier = found.get(name, [])
+        if operator == "+" and earlier:
+            found[name] = [f"{one} {value}" for one in earlier]
+        else:
+            found[name] = [*earlier, value] if len(earlier) < _MOST_VALUES else [_UNKNOWN]
+    fixed = _BUILT_IN | dict(_MACRO.findall(text))
+    return [
+        fixed | {name: values[number % len(values)] for name, values in found.items()}
+        for number in range(max(map(len, found.values()), default=1))
+    ]
 
 
 def _may_make(target: str, goal: str) -> bool:

@@ -74,7 +74,7 @@ def start_worker(start: Any, worker: Any) -> None:
     if not type(worker).__module__.startswith("joblib."):
         report("started", worker._popen)
         errors, starter = thread_errors.current()
-        errors.workers.append((starter, worker._popen))
+        errors.add_worker(starter, worker)
 
 
 def _replacements() -> dict[str, str]:
@@ -498,7 +498,10 @@ _OTHERS: dict[str, list[tuple[Any, str]]] = {
     ],
     "concurrent.futures.process": [(follow_job, "ProcessPoolExecutor.submit")],
     "subprocess": [(start_process, "Popen.__init__")],
-    "multiprocessing.process": [(start_worker, "BaseProcess.start")],
+    "multiprocessing.process": [
+        (start_worker, "BaseProcess.start"),
+        (ask_after_job, "BaseProcess.terminate BaseProcess.kill"),
+    ],
     "multiprocessing.pool": [
         (follow_async_job, "Pool.apply_async Pool.map_async Pool.starmap_async"),
         (ask_after_job, "ApplyResult.get ApplyResult.successful"),

@@ -73,7 +73,7 @@ _WORD_OR_NUMBER = re.compile(
 _DISTINCTIVE = re.compile(r"(?=.*?[A-Za-z])(?=.*?[^A-Za-z_.-])[^\s*]{6,200}(?<!\.\.\.)(?<!…)")
 _STRONG = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[^\s(/.]{8,100}")
 # Unlike a product or a tag, a password ends in a symbol, or has digits in several places.
-_CHOSEN = re.compile(r"\d[!?$*#@]+$|\d[A-Za-z]+\d")
+_CHOSEN = re.compile(r"\d[!?$*#@]+$|(?:\d+[A-Za-z]+){2}\d.{2}")
 _MEASURE_OR_DATE = re.compile(r"-?\d{1,3}(?:\.\d+(?:e-?\d+)?)?|\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?")
 
 

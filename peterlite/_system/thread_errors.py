@@ -22,24 +22,29 @@ class ThreadErrors:
 
     def __init__(self) -> None:
         self._found: list[tuple[CodeType, BaseException, _JobPool]] = []
-        self.workers: list[tuple[CodeType, Any]] = []  # processes, each with what started it
+        self._workers: list[tuple[CodeType, Any, _JobPool]] = []  # each with what started it
         self.pools: dict[int, _JobPool] = {}  # by the executor's id
 
     def add(self, starter: CodeType, error: BaseException, pool: _JobPool | None = None) -> None:
         """Note an error, with the code that started its thread or job."""
         self._found.append((starter, error, pool or _JobPool()))
 
+    def add_worker(self, starter: CodeType, worker: Any) -> None:
+        """Follow a process of `multiprocessing`. To end it on purpose is to attend to it."""
+        job = _jobs[worker] = _JobPool()
+        self._workers.append((starter, worker._popen, job))
+
     def take(self, *, reads_status: bool) -> list[tuple[CodeType, BaseException]]:
         """Return the errors that no code looks for, and forget them all.
 
-        Code that `reads_status` of a process, or ends one, is left to deal with those that failed.
+        Code that `reads_status` of a process is left to deal with those that failed.
         """
-        workers, self.workers = self.workers, []
-        for starter, worker in workers:
-            if (status := worker.poll()) is None:
-                self.workers.append((starter, worker))
+        workers, self._workers = self._workers, []
+        for starter, process, job in workers:
+            if (status := process.poll()) is None:
+                self._workers.append((starter, process, job))
             elif status and not reads_status:
-                self.add(starter, ChildProcessError(f"A process ended with status {status}."))
+                self.add(starter, ChildProcessError(f"A process ended with status {status}."), job)
         found, self._found, self.pools = self._found, [], {}
         return [(starter, error) for starter, error, pool in found if not pool.is_attended]
 

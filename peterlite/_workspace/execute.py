@@ -230,7 +230,7 @@ def execute(
             execution.changes = before.close(finished=execution.error is None)
         execution.ran = _before_failure(code, execution.error) if execution.error else code
         execution.can_resume = bool(execution.error and _failed_at_once(code, execution.error))
-    unread = thread_errors.take(reads_status=uses_attribute(code, "exitcode", "terminate", "kill"))
+    unread = thread_errors.take(reads_status=uses_attribute(code, "exitcode"))
     failures = [error for starter, error in unread if is_agent_code(starter)]
     if failures and execution.error is None:
         execution.error = failures[0]

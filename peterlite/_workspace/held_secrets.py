@@ -28,6 +28,7 @@ from .._system.secret_shapes import (
     is_distinctive,
     is_placeholder,
     is_secret,
+    is_strong,
     name_kind,
 )
 from . import tables
@@ -333,6 +334,8 @@ def _secret_columns(
     found = []
     for at in suspects:
         top = [row[at] for row in first if len(row) > at]
+        if _is_login(names, at, top):
+            names = [*names[:at], "password", *names[at + 1 :]]
         if _holds_ids(names[at], top):
             continue
         cells = column(at) if column else (row[at] for row in rows() if len(row) > at)
@@ -347,6 +350,13 @@ def _secret_columns(
 def _is_suspect(name: object) -> bool:
     """Tell whether this could head a column of secrets. A sentence cannot."""
     return isinstance(name, str) and len(name.split()) <= 3 and bool(name_kind(name))
+
+
+def _is_login(names: Sequence[Any], at: int, top: list[Any]) -> bool:
+    """Tell whether a column named `pass` holds the passwords of the users beside it."""
+    has_users = any(str(name).lower() in ("user", "username", "login") for name in names)
+    has_strong = any(isinstance(cell, str) and is_strong(cell) for cell in top)
+    return names[at].lower() == "pass" and has_users and has_strong
 
 
 def _has_secret(name: str, cells: list[Any]) -> bool:
@@ -432,7 +442,9 @@ def _columns_in_cells(obj: Any) -> list[_SecretColumn]:
 def _columns_selected(selected: str, printed: str) -> list[_SecretColumn]:
     """Find the secret columns of printed rows, given the list after SELECT that asked for them."""
     expressions = re.sub(r"\([^()]*\)", "", selected).split(",")
-    names = [re.split(r"[\s.]", expression.strip())[-1].strip('"`\\') for expression in expressions]
+    names = [
+        re.split(r"[\s.]", expression.strip())[-1].strip("[]'\"`\\") for expression in expressions
+    ]
     if not any(map(_is_suspect, names)):
         return []
     rows = []

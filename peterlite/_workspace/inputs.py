@@ -285,7 +285,7 @@ def _is_portable(name: str, value: Any) -> bool:
     if isinstance(value, FunctionType):
         defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
         return not is_library(value.__module__) and _is_portable("", defaults)
-    if isinstance(value, float) and not _is_typed(value):
+    if isinstance(value, float) and not _is_typed(float(value)):
         return False
     parts = islice(reachable([(name, value)], _named_parts), _MOST_PARTS)
     return not is_hidden(name) and all(_is_plain(str(key), part) for key, part in parts)
@@ -297,7 +297,8 @@ def _is_typed(number: float) -> bool:
 
     if len(repr(number)) <= 12:
         return True
-    return math.isclose(Fraction(number).limit_denominator(10_000), number, rel_tol=1e-15)
+    nearest = Fraction(number).limit_denominator(10_000)
+    return abs(number) < 100 and math.isclose(nearest, number, rel_tol=1e-15)
 
 
 def _named_parts(pair: tuple[Any, Any]) -> list[tuple[Any, Any]]:

@@ -201,6 +201,15 @@ worker.start(); worker.join()
     assert ("status 3" in results(s)[0] and s.messages[2].is_error) == fails
 
 
+def test_a_process_that_the_code_has_ended_fails_no_later_step():
+    start = """
+import multiprocessing, time
+worker = multiprocessing.get_context("spawn").Process(target=time.sleep, args=[60])
+worker.start()"""
+    steps = [py(start), py("worker.terminate()"), py("worker.join(); peter.result(1)"), "Done."]
+    assert peter("Go.", model=FakeModel(steps), mode="auto").value == 1
+
+
 def ticket(words: int) -> str:
     """Get the ticket."""
     return "word " * words + "REFUND" + " word" * words

@@ -482,10 +482,11 @@ def test_a_table_behind_a_modules_function_is_an_input_and_its_cache_is_not():
 def test_a_ratio_in_a_module_is_an_input_and_a_random_number_is_not():
     def rates(ratio):
         module = types.ModuleType("rates")
-        exec(f"import random\nSHARE, NOISE = {ratio}, random.random()", vars(module))
+        exec(f"import random, numpy\nSHARE, NOISE = {ratio}, random.random()", vars(module))
+        exec("LARGE, GAP = NOISE * 1e12, numpy.float64('nan')", vars(module))
         return {"rates": module}
 
-    record("n = rates.SHARE + rates.NOISE", workspace=rates("1 / 1.19"))
+    record("n = rates.SHARE + rates.NOISE + rates.LARGE + rates.GAP", workspace=rates("1 / 1.19"))
     replay(workspace=rates("1 / 1.19"))
     with pytest.raises(DriftError, match="SHARE"):
         replay(workspace=rates("1 / 3"))

@@ -106,7 +106,7 @@ def test_a_token_far_down_a_column_of_words_is_hidden(source):
     [
         "Password: reset link expired",
         "client_key,n\nInitech Holdings Ltd,2",
-        "token,pass\n@JohnSmith1984,Monthly30\niPhone15ProMax,Annual365",
+        "token,pass\n@JohnSmith1984,Monthly30\niPhone15ProMax,Annual365\nWin10x64Pro,Day1",
     ],
 )
 def test_a_status_or_a_name_under_a_secrets_label_stays_whole(text):
@@ -126,6 +126,11 @@ def test_a_status_or_a_name_under_a_secrets_label_stays_whole(text):
 def test_a_password_that_a_person_chose_is_hidden(text, secret):
     shown = shown_by("print(text)", text=text.format(secret))
     assert secret not in shown and "[secret:" in shown
+
+
+def test_a_column_named_pass_beside_users_holds_passwords():
+    rows = [{"user": "ana", "pass": "Tiger123"}]
+    assert shown_by("print(*rows[0].values())", rows=rows) == "ana [secret:password]"
 
 
 def test_a_plain_password_of_a_url_stays_whole_as_data():

@@ -393,7 +393,13 @@ def test_a_date_is_not_read_from_times_in_several_zones_unless_the_query_names_o
     pd = pytest.importorskip("pandas")
     a, b = (pd.Timestamp("2024-01-31 23:00", tz=zone) for zone in ("America/Lima", "Asia/Tokyo"))
     frame = pd.DataFrame({"a": [a, a], "b": b, "mixed": pd.Series([a, b], dtype=object)})
-    for query in ["month(a), b", "a::date, b", "hour(mixed)", "b > '2024-02-01', a"]:
+    for query in [
+        "month(a), b",
+        "a::date, b",
+        "hour(mixed)",
+        "year(min(b)), max(a)",
+        "b > '2024-02-01', a",
+    ]:
         with pytest.raises(UsageError, match="several zones"):
             peter.sql(f"select {query} from f", f=frame)
     found = peter.sql("select month(a at time zone 'America/Lima'), a > b from f", f=frame)

@@ -38,12 +38,12 @@ _ZONES_AT_OFFSET = (
     "ORDER BY name NOT LIKE 'Etc/%', name"
 )
 _SEVERAL_ZONES = "*"
-# A part of a column's time, a cast of it, or its comparison with a date in quotes.
-_USES_ZONE = (
-    r"(?i)\b(?:(?:iso)?year\w*|quarter|month\w*|week\w*|\w*day\w*|isodow|hour|minute|date"
-    r"|date_?(?:part|trunc)|extract(?! *\(epoch)|strftime|time_bucket) *\([^()]*{name}"
-    r"|{name} *(?:(?:::|as )(?:date|time|timestamp|varchar)\b|(?:[<>=!]+|between) *(?:\w+ )?'\d)"
+_PART_OF_TIME = (
+    r"\b(?:(?:iso)?year\w*|quarter|month\w*|week\w*|\w*day\w*|isodow|hour|minute|date"
+    r"|date_?(?:part|trunc)|extract(?! *\(epoch)|strftime|time_bucket) *\("
 )
+_CAST_OF_TIME = r"(?:::|\bas )(?:date|time|timestamp|varchar)\b"
+_QUOTED_DATE = r"'\d{4}-\d\d"
 _SAMPLED_ROWS = 100
 # A word in double quotes that can only be meant as a column's name.
 _QUOTED_COLUMN = (
@@ -224,18 +224,27 @@ def _read_exactly(database: Any, tables: list[Any], query: str) -> None:
     objects = (one for one in named if str(one.dtype) == "object" and len(one))
     if any(isinstance(column.iloc[0], numbers.Number) for column in objects):
         database.execute(f"SET pandas_analyze_sample = {max(map(len, tables))}")
-    zoned = [(str(one.name), zone) for one in named if (zone := _zone_name(database, one))]
-    zones = {zone for _, zone in zoned}
+    by_name = [(str(column.name), _zone_name(database, column)) for column in named]
+    zones = {zone for _, zone in by_name if zone}
     is_mixed = len(zones) > 1 or _SEVERAL_ZONES in zones
-    uses = (_USES_ZONE.format(name=rf'(?<!\w){re.escape(name)}(?!\w)"?') for name, _ in zoned)
-    is_local = any(re.search(use, query) for use in uses)
-    if is_mixed and is_local and not re.search(r"(?i)time ?zone", query):
+    if is_mixed and _needs_zone(query, [name for name, zone in by_name if not zone]):
         raise UsageError(
             "The query's times are in several zones, and SQL reads dates and hours in one. Give "
             "them one with .dt.tz_convert(...), or write: column AT TIME ZONE 'Europe/Oslo'."
         )
     if zones:
         database.execute("SET TimeZone = ?", ["UTC" if is_mixed else zones.pop()])
+
+
+def _needs_zone(query: str, without_zone: list[str]) -> bool:
+    """Tell whether a query names no zone, yet reads a date or an hour from a column with one."""
+    for column in without_zone:
+        name = rf'(?<!\w)"?{re.escape(column)}(?!\w)"?'
+        part = rf"{_PART_OF_TIME}(?:'\w+', *|\w+ from )?{name} *[,)]"
+        compared = rf"{name} *(?:{_CAST_OF_TIME}|(?:[<>=!]+|between)(?:[ a-z]*'[^']*'){{1,2}})"
+        query = re.sub(f"(?i){part}|{compared}", "", query)
+    is_local = re.search(f"(?i){_PART_OF_TIME}|{_CAST_OF_TIME}|{_QUOTED_DATE}", query)
+    return bool(is_local and not re.search(r"(?i)time ?zone", query))
 
 
 def _used_by(query: str, columns: list[Any]) -> list[Any]:
