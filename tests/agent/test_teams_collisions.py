@@ -314,21 +314,17 @@ def test_children_that_give_scipy_one_seed_are_reported():
 
 
 @pytest.mark.parametrize("backend", ["inline", "thread"])
-@pytest.mark.parametrize(
-    ("name", "steps"),
-    [
-        ("tmp.csv", ["Path('tmp.csv').write_text(str(item))", "Path('tmp.csv').unlink(True)"]),
-        (
-            "a.db",
-            ["Path('a.db').unlink(True); sqlite3.connect('a.db').execute('create table t(x)')"],
-        ),
-    ],
-)
-@pytest.mark.filterwarnings("ignore:unclosed database")
-def test_a_scratch_file_and_a_new_database_are_collisions(backend, name, steps):
-    workspace = {"Path": Path, "sqlite3": sqlite3}
-    with pytest.warns(PeterWarning, match=f"wrote to {name}"):
-        fan_out(scripted(*steps), backend=backend, workspace=workspace)
+def test_a_scratch_file_that_another_child_may_have_used_is_a_collision(backend):
+    model = scripted("Path('tmp.csv').write_text(str(item))", "Path('tmp.csv').unlink(True)")
+    with pytest.warns(PeterWarning, match="wrote to tmp"):
+        fan_out(model, backend=backend, workspace={"Path": Path})
+
+
+def test_children_that_each_make_a_database_anew_collide():
+    code = "db = sqlite3.connect('a.db'); db.execute('create table t(x)'); db.close()"
+    model = scripted(f"Path('a.db').unlink(True)\n{code}")
+    with pytest.warns(PeterWarning, match=r"wrote to a\.db"):
+        fan_out(model, workspace={"Path": Path, "sqlite3": sqlite3})
 
 
 @pytest.mark.parametrize(
