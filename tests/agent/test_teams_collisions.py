@@ -276,6 +276,7 @@ def host():
         ("total", ["x = item; total += x; print(total)"]),
         ("count", ["bump()"]),
         ("df", ["df = df.dropna()"]),
+        ("df", ["df = df.ffill(); print(df.head())"]),
         ("df", ["df = df[df.x.notna()]; print(df.shape)"]),
         ("df", ["df = df.sort_values('x', na_position='first'); print('Sorted.')"]),
         ("df", ["print(df.head())", "df = df.dropna()"]),

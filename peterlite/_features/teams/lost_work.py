@@ -19,8 +19,8 @@ from .member import Member, is_remote
 
 _SEEDING = ("seed", "default_rng", "RandomState", "Random", "SeedSequence", "PCG64")
 _MAY_SEED = re.compile(rf"\b(?:{'|'.join(_SEEDING)}|random_state) ?[(=]")
-_CLEANS = "dropna|fillna|drop_duplicates|drop|rename|replace|astype|assign|merge|join"
-_CLEANS += "|drop_nulls|fill_null|with_columns|unique"
+_SELECTS = "query|filter|select|sample|sort|nlargest|nsmallest|top_k|head|tail"
+_SELECTS += "|group|agg|pivot|resample|value_counts|describe|corr|count|sum|mean|median|min|max"
 _CHECKS = "shape|info|columns|dtypes|isna|isnull"  # of a table, after changing it
 _UNLIKELY_ALIKE = 5  # different round numbers in a result
 _COMPARED = 2000  # characters of a child's result
@@ -141,8 +141,10 @@ def _shows_result(steps: list[CodeStep], name: str) -> bool:
     if not any(step.output or step.nested for step in steps):
         return False
     checks = rf"\b{name}\.(?:{_CHECKS})\b"
-    # The count or the top of other tables, such as a selection, may be the answer to a question.
-    if re.search(rf"\b{name} = (?:{name}\.(?:{_CLEANS})\(|\w+\.concat\(\[{name},)", steps[0].code):
+    # The count or the top of a selection or a summary may be the answer to a question.
+    if not re.search(
+        rf"\b{name} = (?:{name}(?:\.i?loc)?\[|[^;\n]*\.(?:{_SELECTS})\w*\()", steps[0].code
+    ):
         checks += rf"|\blen\({name}\)|\b{name}\.(?:head|tail)\b"
     statements = (one for step in steps for one in tree_of(step.code).body)
     others = (ast.unparse(one) for one in statements if name not in Names(one).bound)
