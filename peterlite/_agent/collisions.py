@@ -96,6 +96,8 @@ def _tables_replaced(turn: Turn, databases: set[str], effects: list[Effect]) -> 
     """
     changes = turn.checkpoint.variables.databases.values()
     tables = {effect.emptied for effect in effects if effect.emptied}
+    if not tables:
+        return []
     # On threads, the changes that a child sees include those of the others.
     only_replaces = all(effect.emptied for effect in effects if effect.sql in _ROW_WRITES)
     if "*" in tables and only_replaces and turn.runs_alone:
@@ -103,7 +105,7 @@ def _tables_replaced(turn: Turn, databases: set[str], effects: list[Effect]) -> 
     tables -= {"*", *_TEMPORARY_TABLE.findall("\n".join(turn.record.code).lower())}
     names = {_shown(turn, path) for path in databases}
     shared = {**turn.workspace.get(ANCESTORS, [{}])[0], **turn.workspace}
-    for change in (one for one in changes if tables and not one.path):  # in memory
+    for change in (one for one in changes if not one.path):  # in memory
         names.update(name for name, obj in shared.items() if obj is change.connection)
     return [f"table {table} of {' or '.join(sorted(names))}" for table in sorted(tables) if names]
 

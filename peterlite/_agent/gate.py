@@ -111,10 +111,11 @@ class Environment:
         """
         self._named_since_fork.update(named, changing)
         objects = [self.workspace[name] for name in changing if name in self.workspace]
-        if objects:
-            for fork in list(self.forks):
-                if fork.overlay and fork is not self and not fork.is_running:
-                    fork.overlay.detach(objects, self._named_since_fork)
+        if not objects:
+            return
+        for fork in list(self.forks):
+            if fork.overlay and fork is not self and not fork.is_running:
+                fork.overlay.detach(objects, self._named_since_fork)
 
     def record_step(self, step: CodeStep) -> None:
         """Take note of code that has run. Only a conversation keeps it."""

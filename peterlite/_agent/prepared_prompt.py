@@ -16,7 +16,6 @@ from .._core.model import Request
 from .._core.risk import Effect
 from .._models.choose import name_if_chosen
 from .._permissions import policy
-from .._permissions.rule_checks import check_rules
 from .._permissions.rules import Attempt, Rule
 from .._system import credentials, secrets, settings
 from .._workspace import ownership
@@ -257,6 +256,8 @@ def check_permissions(environment: Environment, options: Options, toolbox: Toolb
     with extensions.using(options.extensions):
         added = extensions.active(Rule)
     if in_force := [*rules_in(settings.current()), *added]:
+        from .._permissions.rule_checks import check_rules
+
         toolbox.rules = in_force
         servers = [source.name for source in toolbox.sources]
         variables = [name for name in list(environment.workspace) if isinstance(name, str)]

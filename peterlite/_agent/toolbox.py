@@ -13,7 +13,6 @@ from .._core.messages import Event, Reply
 from .._core.model import Model, Request
 from .._core.tools import Tool, ToolSource
 from .._models.choose import DelegatingModel
-from .._permissions.rule_checks import check_server_tools
 from .._permissions.rules import Rule
 from .._tools import PRESETS
 from .._tools.basic import ASK, FILE_TOOLS
@@ -71,6 +70,8 @@ class Toolbox:
             notes = [request.system, *(source.note() for source in self.sources)]
             tools = [tool for source in self.sources for tool in source.tools()]
             if self.rules:
+                from .._permissions.rule_checks import check_server_tools
+
                 for source in self.sources:
                     check_server_tools(self.rules, source)
         return replace(

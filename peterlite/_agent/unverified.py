@@ -91,18 +91,19 @@ def unverified(answer: str, known: Iterable[float]) -> list[str]:
         if (readings := _readings(found))
     }
     seen: set[float] = set()
-    if doubts:
-        for number in known:
-            if number in seen:
-                continue
-            seen.add(number)
-            for words, (_, readings) in list(doubts.items()):
-                for claims in readings:
-                    claims[:] = [claim for claim in claims if not claim.fits(number)]
-                if not all(readings):
-                    del doubts[words]
-            if not doubts:
-                break
+    if not doubts:
+        return []
+    for number in known:
+        if number in seen:
+            continue
+        seen.add(number)
+        for words, (_, readings) in list(doubts.items()):
+            for claims in readings:
+                claims[:] = [claim for claim in claims if not claim.fits(number)]
+            if not all(readings):
+                del doubts[words]
+        if not doubts:
+            break
     return list(dict.fromkeys(written for written, _ in doubts.values()))
 
 

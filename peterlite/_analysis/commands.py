@@ -80,7 +80,7 @@ class Shell:
         self.folders = [path_context.cwd]  # a cd may fail, or end with its subshell
         self.is_lost = False  # it may be in a folder that cannot be known
         self.links: list[str] = []  # that it makes, so that where they lead cannot be looked up
-        self.exported = set(os.environ)  # and the variables that it sets
+        self.exported: set[str] = set()  # the variables that it sets
         self.tasks: set[tuple[str, ...]] = set()  # each task runner's file and goals, once read
         self.effects: list[Effect] = []
         self.command = ""  # the one being read
@@ -551,7 +551,7 @@ class ShellReader(Shell):
             if task not in self.tasks:  # a recipe may run its own file again
                 self.tasks.add(task)
                 text = recipes.with_includes(task[0], self._task_file)
-                for line in recipes.commands(text, given.operands, self.exported):
+                for line in recipes.commands(text, given.operands, {*os.environ, *self.exported}):
                     self._recipe_line(line)
         deletes = (e for e in self.effects[start:] if e.category in ("file_delete", "critical"))
         self.effects[start:] = [effect._replace(command=shown) for effect in deletes]

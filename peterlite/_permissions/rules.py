@@ -381,12 +381,13 @@ def split_at_wildcard(pattern: str) -> tuple[str, str]:
 
 def _holds(folder: str, fits: Callable[[str], object]) -> bool:
     searched = 0
-    if not os.path.islink(folder):
-        for parent, folders, files in os.walk(folder):
-            searched += len(folders) + len(files)
-            paths = (_slashed(os.path.join(parent, name)) for name in (*folders, *files))
-            if searched > _MOST_SEARCHED or any(map(fits, paths)):
-                return True
+    if os.path.islink(folder):
+        return False
+    for parent, folders, files in os.walk(folder):
+        searched += len(folders) + len(files)
+        paths = (_slashed(os.path.join(parent, name)) for name in (*folders, *files))
+        if searched > _MOST_SEARCHED or any(map(fits, paths)):
+            return True
     return False
 
 

@@ -102,14 +102,13 @@ class Recorder:
     def _recorded_again_elsewhere(self) -> Iterator[CassetteEntry]:
         """Yield old conversations that a worker process has recorded anew."""
         old = Counter(entry.encode() for entry in self._index.entries)
-        if old:
-            for entry in format.read(self._path).entries:
-                old[line := entry.encode()] -= 1
-                if old[line] < 0 and entry.ask and not entry.after:
-                    earlier = self._index.under(key_of(entry.ask, None))
-                    yield from (
-                        e for e in earlier if (e.model, e.data) == (entry.model, entry.data)
-                    )
+        if not old:
+            return
+        for entry in format.read(self._path).entries:
+            old[line := entry.encode()] -= 1
+            if old[line] < 0 and entry.ask and not entry.after:
+                earlier = self._index.under(key_of(entry.ask, None))
+                yield from (e for e in earlier if (e.model, e.data) == (entry.model, entry.data))
 
 
 def _broken_off(entries: Collection[CassetteEntry]) -> int:

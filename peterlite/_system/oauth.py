@@ -211,16 +211,17 @@ def revoke(client: Json, tokens: Json) -> bool:
     """Revoke tokens, and return whether the server confirmed it."""
     kind = "refresh_token" if "refresh_token" in tokens else "access_token"
     form = {"token": tokens[kind], "token_type_hint": kind}
-    if "revocation_endpoint" in tokens:
-        for wait in _REVOKE_WAITS:
-            time.sleep(wait)
-            try:
-                _post(tokens["revocation_endpoint"], client, form)
-            except OAuthError as error:
-                if (error.status or 500) < 500:
-                    break
-            else:
-                return True
+    if "revocation_endpoint" not in tokens:
+        return False
+    for wait in _REVOKE_WAITS:
+        time.sleep(wait)
+        try:
+            _post(tokens["revocation_endpoint"], client, form)
+        except OAuthError as error:
+            if (error.status or 500) < 500:
+                break
+        else:
+            return True
     return False
 
 

@@ -23,11 +23,15 @@ class ThreadErrors:
     def __init__(self) -> None:
         self._found: list[tuple[CodeType, BaseException, _JobPool]] = []
         self._workers: list[tuple[CodeType, Any, _JobPool]] = []  # each with what started it
-        self.pools: dict[int, _JobPool] = {}  # by the executor's id
+        self._pools: dict[int, _JobPool] = {}  # by the executor's id
 
     def add(self, starter: CodeType, error: BaseException, pool: _JobPool | None = None) -> None:
         """Note an error, with the code that started its thread or job."""
         self._found.append((starter, error, pool or _JobPool()))
+
+    def jobs_of(self, executor: object) -> _JobPool:
+        """Return what is known of the jobs that this step has given to an executor."""
+        return self._pools.setdefault(id(executor), _JobPool(executor))
 
     def add_worker(self, starter: CodeType, worker: Any) -> None:
         """Follow a process of `multiprocessing`. To end it on purpose is to attend to it."""
@@ -45,7 +49,7 @@ class ThreadErrors:
                 self._workers.append((starter, process, job))
             elif status and not reads_status:
                 self.add(starter, ChildProcessError(f"A process ended with status {status}."), job)
-        found, self._found, self.pools = self._found, [], {}
+        found, self._found, self._pools = self._found, [], {}
         return [(starter, error) for starter, error, pool in found if not pool.is_attended]
 
 
@@ -61,7 +65,7 @@ def follow_job(submit: Any, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Submit a pool job, and note if it fails."""
     errors, starter = current()
     future = submit(pool, *args, **kwargs)
-    known = errors.pools.setdefault(id(pool), _JobPool(pool))
+    known = errors.jobs_of(pool)
 
     def note_error(done: Any) -> None:
         with unobserved():
@@ -79,7 +83,7 @@ def follow_async_job(apply: Any, pool: Any, /, *args: Any, **kwargs: Any) -> Any
 
     given = inspect.signature(apply).bind(pool, *args, **kwargs).arguments
     errors, starter = current()
-    known = errors.pools.setdefault(id(pool), _JobPool(pool))
+    known = errors.jobs_of(pool)
     if not given.get("error_callback"):
         given["error_callback"] = lambda error: errors.add(starter, error, known)
     result = apply(**given)

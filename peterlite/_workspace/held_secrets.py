@@ -354,9 +354,10 @@ def _is_suspect(name: object) -> bool:
 
 def _is_login(names: Sequence[Any], at: int, top: list[Any]) -> bool:
     """Tell whether a column named `pass` holds the passwords of the users beside it."""
+    if names[at].lower() != "pass":
+        return False
     has_users = any(str(name).lower() in ("user", "username", "login") for name in names)
-    has_strong = any(isinstance(cell, str) and is_strong(cell) for cell in top)
-    return names[at].lower() == "pass" and has_users and has_strong
+    return has_users and any(isinstance(cell, str) and is_strong(cell) for cell in top)
 
 
 def _has_secret(name: str, cells: list[Any]) -> bool:
@@ -516,14 +517,13 @@ def _within_reach_of(command: Any, folder: str) -> dict[str, str]:
             found |= dict.fromkeys(_files_below(effect.path.rstrip("*") or folder), "")
         elif effect.category == "read":
             found.setdefault(effect.path, "")
-        if effect.native:
-            for word in effect.command.split():  # of an unknown program
-                path = os.path.join(folder, word)
-                is_sqlite = path.lower().endswith(_SQLITE)
-                may_be_duckdbs = (
-                    is_sqlite and "duckdb" in sys.modules and is_database_open_here(path)
-                )
-                found[path] = "sqlite3" if is_sqlite and not may_be_duckdbs else ""
+        if not effect.native:
+            continue
+        for word in effect.command.split():  # of an unknown program
+            path = os.path.join(folder, word)
+            is_sqlite = path.lower().endswith(_SQLITE)
+            may_be_duckdbs = is_sqlite and "duckdb" in sys.modules and is_database_open_here(path)
+            found[path] = "sqlite3" if is_sqlite and not may_be_duckdbs else ""
     return found
 
 

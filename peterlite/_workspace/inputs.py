@@ -16,7 +16,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-from .._analysis.names import Names, names_read, parsed, tree_of, words
+from .._analysis.names import names_read, parsed, words
 from .._core import extensions
 from .._core.messages import Reply
 from .._system.secret_shapes import is_secret
@@ -254,7 +254,7 @@ def _may_fill(function: FunctionType, name: str) -> bool:
         source = inspect.getsource(function)
     except OSError:
         return True
-    is_stored_into = name in Names(tree_of(textwrap.dedent(source))).written_into
+    is_stored_into = name in parsed(textwrap.dedent(source)).written_into
     return is_stored_into or bool(re.search(rf"\b{name}{_ADDS}", source))
 
 
@@ -293,10 +293,10 @@ def _is_portable(name: str, value: Any) -> bool:
 
 def _is_typed(number: float) -> bool:
     """Tell whether a number is as someone would type it, with few digits or as a ratio."""
-    from fractions import Fraction
-
     if len(repr(number)) <= 12:
         return True
+    from fractions import Fraction
+
     nearest = Fraction(number).limit_denominator(10_000)
     return abs(number) < 100 and math.isclose(nearest, number, rel_tol=1e-15)
 

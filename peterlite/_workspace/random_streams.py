@@ -279,13 +279,10 @@ class _Switch:
         process = os.getpid()
 
         def randbits(count: int) -> int:
-            streams = _drawing.get()
             # A generator that is being copied gets its state afterwards.
             is_copy = sys._getframe(1).f_globals.get("__name__") == "numpy.random._pickle"
-            if streams is None or is_copy or os.getpid() != process:
-                return int(original(count))
-            with self.lock:
-                return streams.next_entropy()
+            seed = None if is_copy or os.getpid() != process else new_seed()
+            return int(original(count)) if seed is None else seed
 
         vars(sys.modules[_ENTROPY])["randbits"], self._entropy = randbits, original
 
@@ -323,8 +320,10 @@ class _Switch:
 def new_seed() -> int | None:
     """Return a seed for a generator that a child's code makes, or None outside a child."""
     streams = _drawing.get()
+    if streams is None:
+        return None
     with _switch.lock:
-        return streams.next_entropy() if streams else None
+        return streams.next_entropy()
 
 
 def _init_random(generator: random.Random, x: Any = None) -> None:

@@ -148,6 +148,7 @@ def test_an_image_that_is_left_out_is_named_once():
 @pytest.mark.parametrize(
     "summary",
     [
+        "## Notes",
         "## Notes for going on with the work",
         "Here they are:\n**Notes:**",
         "```markdown\n```",

@@ -306,19 +306,16 @@ def _stated_chances(stated: Any, keys: Sequence[str]) -> list[float] | None:
     """Read a probability for each key. Keys that are left out share the remainder."""
     chances: dict[str, float] = {}
     loose = {key.casefold(): key for key in keys}
-    if isinstance(stated, dict):
-        for name, chance in stated.items():
-            key = (
-                name if name in keys else loose.get(str(name).partition(":")[0].strip().casefold())
-            )
-            if isinstance(chance, str) and re.fullmatch(r"\d*\.?\d+%?", chance):
-                chance = float(chance.rstrip("%")) / (100 if "%" in chance else 1)
-            if key is not None and is_number(chance):
-                chances[key] = chance
-            elif key is not None or is_number(
-                chance
-            ):  # no number for our label, or an unknown label
-                return None
+    if not isinstance(stated, dict):
+        return None
+    for name, chance in stated.items():
+        key = name if name in keys else loose.get(str(name).partition(":")[0].strip().casefold())
+        if isinstance(chance, str) and re.fullmatch(r"\d*\.?\d+%?", chance):
+            chance = float(chance.rstrip("%")) / (100 if "%" in chance else 1)
+        if key is not None and is_number(chance):
+            chances[key] = chance
+        elif key is not None or is_number(chance):  # no number for our label, or an unknown label
+            return None
     whole = 100 if any(chance > 1 for chance in chances.values()) else 1
     rest = max(whole - sum(chances.values()), 0) / max(len(keys) - len(chances), 1)
     return _checked([chances.get(key, rest) for key in keys]) if chances else None

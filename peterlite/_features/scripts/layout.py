@@ -487,13 +487,14 @@ def refuse_knitr(namespace: dict[str, Any]) -> None:
     if "rpytools" not in sys.modules or type(namespace.get("r")).__name__ != "R":
         return
     page = namespace["r"]["if (isNamespaceLoaded('knitr')) knitr::current_input(dir = TRUE)"]
-    if page:
-        for found in Layout(read(Path(page))).blocks:
-            if found.block.kind == "code":
-                raise ReplayError(
-                    f"{found.where()}: under knitr, both this block and its call would run. "
-                    "Use `peterlite render`, or knit a copy that `peterlite export` has written."
-                )
+    if not page:
+        return
+    for found in Layout(read(Path(page))).blocks:
+        if found.block.kind == "code":
+            raise ReplayError(
+                f"{found.where()}: under knitr, both this block and its call would run. "
+                "Use `peterlite render`, or knit a copy that `peterlite export` has written."
+            )
 
 
 def file_of(code: CodeType) -> tuple[str, bytes]:

@@ -282,15 +282,16 @@ def _table_diff(old: Table, new: Table, edited: set[int]) -> TableDiff:
             diff.cells_changed[name] = number
         if not (isinstance(new_rows, slice) and old.is_shared(was, now)):
             _count_cells(diff, name, was[old_rows], now[new_rows], new, new_rows)
-    if common:
-        for name, was in removed:
-            for place, (other, now) in enumerate(added):
-                if was.dtype == now.dtype and _are_equal(old, was[old_rows], now[new_rows]):
-                    diff.columns_renamed[name] = other
-                    diff.columns_removed.remove(name)
-                    diff.columns_added.remove(other)
-                    del added[place]
-                    break
+    if not common:
+        return diff
+    for name, was in removed:
+        for place, (other, now) in enumerate(added):
+            if was.dtype == now.dtype and _are_equal(old, was[old_rows], now[new_rows]):
+                diff.columns_renamed[name] = other
+                diff.columns_removed.remove(name)
+                diff.columns_added.remove(other)
+                del added[place]
+                break
     return diff
 
 

@@ -81,12 +81,13 @@ def flush(paths: Iterable[str]) -> None:
     """Have every open file object for these paths write what it holds, wherever it is kept."""
     descriptors = {descriptor for path in paths for descriptor, _ in _descriptors(path)}
     buffered = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-    if descriptors:
-        for obj in gc.get_objects():
-            if type(obj) in buffered:
-                with contextlib.suppress(Exception):  # it can wrap a stream of any class
-                    if obj.fileno() in descriptors and obj.seekable():  # a pipe could block
-                        obj.flush()
+    if not descriptors:
+        return
+    for obj in gc.get_objects():
+        if type(obj) in buffered:
+            with contextlib.suppress(Exception):  # it can wrap a stream of any class
+                if obj.fileno() in descriptors and obj.seekable():  # a pipe could block
+                    obj.flush()
 
 
 def is_database_header(header: bytes) -> bool:

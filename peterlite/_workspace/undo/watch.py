@@ -117,12 +117,13 @@ def _other_frames() -> dict[int, FrameType]:
 def _loop_wait(frames: dict[int, FrameType]) -> tuple[int, FrameType] | None:
     """Return the thread and frame in which the awaiting event loop sleeps, if it does."""
     loop = callers_loop.get()
-    if loop:
-        for thread, frame in frames.items():
-            while caller := frame.f_back:  # read once: a generator's becomes None when it yields
-                if frame.f_code.co_name == "select" and caller.f_locals.get("self") is loop:
-                    return thread, frame
-                frame = caller
+    if not loop:
+        return None
+    for thread, frame in frames.items():
+        while caller := frame.f_back:  # read once: a generator's becomes None when it yields
+            if frame.f_code.co_name == "select" and caller.f_locals.get("self") is loop:
+                return thread, frame
+            frame = caller
     return None
 
 
