@@ -32,6 +32,7 @@ from .._workspace.privacy import SchemaFilter
 from .._workspace.process_state import ProcessState
 from .._workspace.undo import Checkpoint, Move, restore
 from .._workspace.undo.watch import open_watches
+from .collisions import SeenWrites
 from .specs import Hook, Policy
 
 if TYPE_CHECKING:
@@ -152,6 +153,7 @@ class Gate:
         self.figures: list[Figure] = []
         self.caveat = ""  # a warning that one of the calls has attached to the result
         self.acts: list[Attempt] = []  # code that it or a sub-agent ran, and calls that succeeded
+        self.seen_writes = SeenWrites()
         self.state: dict[object, Any] = {}  # for extensions
 
         self.question: Question | None = None  # pending, until `answer` is set

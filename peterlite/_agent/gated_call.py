@@ -454,8 +454,9 @@ class GatedCall:
         if kind == "process" and self._is_housekeeping(kind, target):
             return
         checkpoints = [each.checkpoint for each in (gate, *gate.ancestors)]
-        for checkpoint in checkpoints:
-            checkpoint.observe(kind, target)
+        for each in (gate, *gate.ancestors):
+            each.checkpoint.observe(kind, target)
+            each.seen_writes.observe(kind, target, each.workspace)
         if kind in audit.CHANGES:
             self._touched_files = True
             tell_other_sessions(target, checkpoints)

@@ -13,7 +13,6 @@ from .._workspace.changes import some
 from .._workspace.overlay import ANCESTORS
 from .._workspace.random_streams import SeedSource, Streams
 from .._workspace.stateful_reads import SourceWatch
-from .collisions import places_written
 from .turn import Turn
 
 
@@ -40,9 +39,9 @@ class Subagent(Turn):
         """Say so if it has written where another sub-agent of the same turn has."""
         assert self.parent
         writers = self.parent.state.setdefault(Subagent, {})
-        files = places_written(self)
-        shared = [path for path in files if writers.get(path, self.session_id) != self.session_id]
-        writers |= dict.fromkeys(files, self.session_id)
+        own = dict.fromkeys(self.writes.places, self.session_id)
+        shared = [place.name for place in own if writers.get(place, own[place]) != own[place]]
+        writers |= own
         if shared:
             text = f"Two sub-agents wrote {some(shared)}, so the first one's work may be lost."
             self.reason = f"{self.reason} {text}".strip()

@@ -57,8 +57,6 @@ class Turn(Gate):
     """The run of one prompt: a Gate that also asks the model. Its Environment is a Conversation."""
 
     runs_alone = True  # no sibling's code runs while its own does
-    workers_files: tuple[str, ...] = ()  # changed by its worker, even if overwritten since
-    workers_databases: frozenset[str] = frozenset()  # the database files that its worker opened
 
     def __init__(self, conversation: Conversation, toolbox: Toolbox, parent: Gate | None) -> None:
         self.conversation, self.record = conversation, conversation.history._record

@@ -43,11 +43,22 @@ _EMPTIES_TABLE = re.compile(
 
 def sql_effects(text: str, path_context: PathContext) -> Iterator[Effect]:
     """Yield the effects of each statement in some SQL."""
+    for words in _statements(text):
+        yield from _statement(words, path_context)
+
+
+def emptied_tables(text: str) -> set[str]:
+    """Name the tables whose rows some SQL removes all of."""
+    return set(filter(None, map(_emptied_table, _statements(text))))
+
+
+def _statements(text: str) -> Iterator[list[str]]:
+    """Yield the words of each statement, in lower case apart from strings."""
     for dialect in (_STANDARD, _ESCAPING) if "\\" in text or "$$" in text else (_STANDARD,):
         statement: list[str] = []
         for token in (*dialect.findall(text), ";"):
             if token == ";":
-                yield from _statement(statement, path_context)
+                yield statement
                 statement = []
             elif not token.startswith(("--", "/*")):
                 statement.append(token if token[0] == "'" else token.lower())

@@ -19,6 +19,8 @@ from .._core.concurrency import Scope
 #   read, write, delete, move (the source of a rename), may_write, scratch: a resolved path
 #   search: a resolved folder or pattern, all of whose files native code reads
 #   fill: a resolved folder, in which native code makes the files of a dataset
+#   wrote: a resolved path in such a folder, afterwards
+#   query: a database's path, address or DuckDB connection, and SQL that it is about to run
 #   statement: SQL that a library is about to send to a database
 #   list: a resolved folder     glob: an absolute pattern
 #   database: a connection and the SQL, or None, with which it is about to be changed
@@ -44,6 +46,8 @@ HARMLESS = (
     "seed",
     "names",
     "fill",
+    "wrote",
+    "query",
     "admitted",
     "started",
     "uncaptured",

@@ -83,8 +83,17 @@ def read_regular(path: Path | str) -> bytes:
         return file.read()
 
 
+def version(path: Path | str) -> object:
+    """Return a value that changes only if a file is written, or None if it cannot be found."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns
+
+
 def stamp(path: Path | str) -> object:
-    """Return a cheap value that changes when the file does, or None if the file is absent."""
+    """Return a cheap value that changes whenever the file does, or None if the file is absent."""
     is_link = False
     try:
         found = os.lstat(path)

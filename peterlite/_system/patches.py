@@ -10,7 +10,10 @@ import contextvars
 import functools
 import importlib
 import os
+import re
 import sys
+import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -20,6 +23,7 @@ from typing import Any, NamedTuple
 from .._core.concurrency import process_lock
 from . import secrets, thread_errors
 from .audit import add_hook, database, is_watching, report, resolved, unobserved
+from .files import version
 from .thread_errors import ask_after_job, follow_async_job, follow_job
 
 
@@ -195,6 +199,8 @@ _PATH_NAMES = (
 _SQLITE_READS = (19, 20, 21, 22, 24, 25, 31, 32, 33)
 _parents: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # of DuckDB's cursors
 _MOST_NAMES = 1000
+_CLOCK_TICK = 0.02  # seconds, of a file system
+_filling: weakref.WeakValueDictionary[str, threading.RLock] = weakref.WeakValueDictionary()
 _patching = process_lock()
 _users, _has_hook = 0, False
 _wrappers: dict[str, list[_Patch]] = {}  # by module, made once
@@ -353,6 +359,7 @@ def _native(action: str, place: int, original: Any, /, *args: Any, **kwargs: Any
         if mode & set("wax+"):
             actions.append("write")
     given = [*args[place : place + 1], *(kwargs.get(name) for name in _PATH_NAMES)]
+    filled = []
     for path in _texts(given):
         text = os.path.expanduser(path).removeprefix("file://")
         if "://" in text:
@@ -362,7 +369,33 @@ def _native(action: str, place: int, original: Any, /, *args: Any, **kwargs: Any
                 report(kind, resolved(text))
             if "read" in actions and not os.path.isfile(text):
                 report("search", resolved(text))
-    return original(*args, **kwargs)
+            if "fill" in actions:
+                filled.append(resolved(text))
+    with _reporting_files_in(filled):
+        return original(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def _reporting_files_in(folders: list[str]) -> Iterator[None]:
+    """Report the files that a call writes in these folders. Calls on one folder take turns."""
+    with contextlib.ExitStack() as stack:
+        for folder in sorted(folders):
+            with _patching:
+                lock = _filling.setdefault(folder, threading.RLock())
+            stack.enter_context(lock)
+        before = _versions_in(folders)
+        if before:
+            time.sleep(_CLOCK_TICK)  # or a file that was just written could keep its time
+        yield
+        for path, _ in _versions_in(folders) - before:
+            report("wrote", path)
+
+
+def _versions_in(folders: list[str]) -> set[tuple[str, object]]:
+    with unobserved():
+        listings = (listing for folder in folders for listing in os.walk(folder))
+        paths = [os.path.join(parent, name) for parent, _, names in listings for name in names]
+    return {(path, version(path)) for path in paths}
 
 
 def _texts(given: object) -> Iterator[str]:
@@ -388,15 +421,19 @@ def _duckdb_connect(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _duckdb_sql(run: Any, /, *args: Any, **kwargs: Any) -> Any:
+    filled: list[str] = []
     for query in (*args[:3], kwargs.get("query"), kwargs.get("sql_query")):
         if type(query).__name__ == "Statement" or isinstance(query, str):
             sql = str(getattr(query, "query", query))
             report("sql", sql)
             is_commit = sql.lstrip()[:6].lower() == "commit"
             _report_change(args, kwargs, sql, is_commit=is_commit)
+            if "partition_by" in sql.lower():
+                filled += map(resolved, re.findall(r"(?i)\bto\s+'([^']+)'", sql))
     # A parameter may be a path. Long lists of them are rows.
     report("names", list(islice(_texts([args, kwargs]), _MOST_NAMES)))
-    return run(*args, **kwargs)
+    with _reporting_files_in(filled):
+        return run(*args, **kwargs)
 
 
 def _polars_sql(run: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -419,7 +456,10 @@ def _duckdb_no_table(call: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _report_change(args: tuple[Any, ...], kwargs: Any, sql: str, *, is_commit: bool) -> None:
     """Report a statement. A cursor's commit can change any table that its connection sees."""
     is_cursors = is_commit and any(arg in _parents for arg in args[:1])
-    report("database", (_connection_in(args, kwargs), None if is_cursors else sql))
+    connection = _connection_in(args, kwargs)
+    report("database", (connection, None if is_cursors else sql))
+    if connection is not None:
+        report("query", (connection, sql))
 
 
 def _duckdb_cursor(cursor: Any, connection: Any, /) -> Any:
@@ -453,17 +493,19 @@ def default_connection() -> Any:
 
 def _sqlite_connect(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Connect with an authorizer that reports writes and ATTACH, which VACUUM INTO also does."""
-    attach = sys.modules["sqlite3"].SQLITE_ATTACH
+    sqlite3 = sys.modules["sqlite3"]
     is_followed = not (len(args) > 5 or "factory" in kwargs)  # it may set its own authorizer
     opened = database(args[0] if args else kwargs.get("database", ""))
     path = next((path for _, path in opened), "") if is_followed else ""
 
-    def authorize(step: int, name: str | None, *rest: object) -> int:
-        if step == attach and is_watching():
+    def authorize(step: int, name: str | None, _: object, schema: object, *rest: object) -> int:
+        if step == sqlite3.SQLITE_ATTACH and is_watching():
             for action in [("sql", "ATTACH ?")] if name is None else database(name):
                 report(*action)  # to sqlite3, an exception is a refusal
         elif path and step not in _SQLITE_READS:
             report("database", (path, None))
+            if step == sqlite3.SQLITE_DROP_TABLE and schema == "main":
+                report("query", (path, f'DROP TABLE "{name}"'))
         return 0
 
     if path:
@@ -477,7 +519,10 @@ def _sqlite_connect(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _sqlalchemy_statement(run: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Report a statement, which follows the connection, its dialect and a constructor."""
-    report("statement", str(args[3]))
+    sql, url = str(args[3]), args[0].engine.url
+    report("statement", sql)
+    if url.host or url.query.get("host"):  # a server; SQLite and DuckDB report their own
+        report("query", (f"{url.host or url.query['host']}/{url.database or ''}", sql))
     return run(*args, **kwargs)
 
 

@@ -476,6 +476,15 @@ def test_a_run_is_told_when_another_overwrites_its_file_meanwhile():
     assert ["wrote out.csv" in str(s.reason) for s in (first, second, apart, later)] == [1, 0, 0, 0]
 
 
+def test_a_run_is_not_told_of_what_another_wrote_before_it_began():
+    write = py("open('out.csv', 'w').write('x')")
+    options = {"mode": "auto", "run": False}
+    earlier = peter("Go.", model=FakeModel([write, py("1"), "Done."]), workspace={}, **options)
+    later = peter("Go.", model=FakeModel([py("1"), write, "Done."]), workspace={}, **options)
+    earlier.step(), later.step()
+    assert (earlier.wait().reason, later.wait().reason) == (None, None)
+
+
 @pytest.mark.parametrize(
     ("code", "is_told"),
     [

@@ -643,3 +643,49 @@ def test_a_member_that_gave_up_or_said_nothing_leaves_the_team_without_a_value(r
     s = peter("Count.", agents=agents, model=unreachable(), workspace={})
     with pytest.raises(PeterError, match="incomplete"):
         assert s.value
+
+
+PARTITIONS = {
+    "polars": "polars.DataFrame({'k': [%s], 'x': [item]}).write_parquet('out', partition_by='k')",
+    "duckdb": """duckdb.connect().sql(f"COPY (SELECT {%s} k, {item} x) TO 'out' "
+        "(FORMAT 'parquet', PARTITION_BY (k), OVERWRITE_OR_IGNORE)")""",
+}
+
+
+@pytest.mark.parametrize("library", PARTITIONS)
+def test_two_children_that_overwrite_one_partition_are_reported(backend, library):
+    pytest.importorskip(library)
+    with pytest.warns(PeterWarning, match="of 0, 1 wrote to out/k=7/"):
+        fan_out(scripted(f"import {library}\n{PARTITIONS[library] % 7}"), backend=backend)
+
+
+@pytest.mark.parametrize("library", PARTITIONS)
+def test_children_with_a_partition_each_do_not_collide(library):
+    pytest.importorskip(library)
+    model = scripted(f"import {library}\n{PARTITIONS[library] % 'item'}")
+    assert fan_out(model, range(6), backend="thread").reason is None
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "rows.to_sql('R'.lower() * len([item]), db, if_exists='replace')",
+        "name = chr(114); db.execute(f'drop table if exists {name}'); rows.to_sql(name, db)",
+    ],
+)
+def test_children_that_replace_a_table_of_a_computed_name_collide_anywhere(backend, statement):
+    store("rows.to_sql('r', db, if_exists='append')", "inline")
+    with pytest.warns(PeterWarning, match="of 0, 1 wrote to table r of r.db, so"):
+        store(statement, backend)
+
+
+def test_on_threads_a_computed_table_in_a_shared_duckdb_is_reported():
+    duckdb = pytest.importorskip("duckdb")
+    code = "con.cursor().execute(f'create or replace table {%s} as select {item} x')"
+    with duckdb.connect() as con:
+        options = {"parallel": 1, "backend": "thread", "mode": "yolo", "workspace": {"con": con}}
+        with pytest.warns(PeterWarning, match="table r of con"):
+            peter("Go.", [1, 2], model=scripted(code % "chr(114)"), **options)
+        assert not peter("Go.", [1, 2], model=scripted(code % "chr(114 + item)"), **options).reason
+    own = "import duckdb\ncon = duckdb.connect()"
+    assert not fan_out(scripted(own, code % "'r'"), workspace={}).reason

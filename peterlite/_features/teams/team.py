@@ -14,6 +14,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
+from ..._agent.collisions import Place
 from ..._agent.session import Internals, Session
 from ..._agent.turn import Turn
 from ..._core.concurrency import Cancel, Cancelled
@@ -167,7 +168,7 @@ class TeamChild:
         self.key, self.label, self.session, self.recipient = key, label, session, recipient
         self.exports: dict[str, Any] = {}
         self.has_answered = self.has_result = self.has_tried_result = self.has_given_up = False
-        self.places: list[str] = []  # the files that it changed, and tables that it replaced
+        self.places: list[Place] = []  # the files that it changed, and tables that it replaced
         self.seeds: set[int] = set()  # those that its code set in place of its own
         self.seeded_numbers: list[str] = []  # in its result, if a seed may have decided them
         self.discarded: list[str] = []  # inputs that it changed in place, to no effect
@@ -353,11 +354,11 @@ class Team(Turn):
             turn.release(dict(child.exports))
 
     def _note_lost_work(self) -> None:
-        writers: dict[str, list[TeamChild]] = {}
+        writers: dict[Place, list[TeamChild]] = {}
         for child in self._children:
-            for path in child.places:
-                writers.setdefault(path, []).append(child)
-        if shared := {path: group for path, group in writers.items() if len(group) > 1}:
+            for place in child.places:
+                writers.setdefault(place, []).append(child)
+        if shared := {place.name: group for place, group in writers.items() if len(group) > 1}:
             involved = dict.fromkeys(child for group in shared.values() for child in group)
             self._remarks[
                 f"Children collide: more than one of {_names(list(involved))} wrote to "

@@ -160,7 +160,7 @@ class Worker:
             "streams": streams,
             "with_sources": self._sources.names,
             "worked_on": self._sources.worked_on(),
-            "databases": context.databases,
+            "writes": gate.seen_writes,
             "untold": context.untold,
             "acts": acts,
             "traces": self._traces.kept,
@@ -233,7 +233,6 @@ class _WorkerCall(GatedCall):
         self._saved: Checkpoint | None = None
         self._cleanup = contextlib.ExitStack()
         self.unanswered: tuple[Any, ...] | None = None
-        self.databases: set[str] = set()  # the files of those that the call opens
         self.untold: list[audit.Action] = []  # for the parent's scan, if it is out of reach
 
     def run(self) -> Any:
@@ -278,9 +277,8 @@ class _WorkerCall(GatedCall):
         if os.getpid() != self._process_id:  # a forked child cannot reach the parent
             return
         may_write = kind in audit.NATIVE and native_targets(kind, target) is not None
-        if kind == "database" and isinstance(target[0], str):
-            self.databases.add(target[0])
-        elif (may_write or kind in audit.CHANGES) and self._ask and not self._saved:
+        self.gate.seen_writes.observe(kind, target, {})
+        if (may_write or kind in audit.CHANGES) and self._ask and not self._saved:
             self._ask("file", kind, target)
         elif may_write:
             self.untold.append((kind, target))
