@@ -189,11 +189,10 @@ class Shell:
         entry = find(name, "commands") if re.fullmatch(r"[^*]+", name) else None
         if name == "git":
             rest = self.git_options(rest)
-        if not entry and (verb := next((w for w in rest if not w.startswith("-")), None)):
-            entry = find(f"{name}.{verb}", "commands")
-            if rest[0] != verb and entry and not entry.level:
-                entry = None
-            rest = rest[rest.index(verb) + 1 :] if entry else rest
+        if verb := next((w for w in rest if not w.startswith("-")), None):
+            of_verb = find(f"{name}.{verb}", "commands")
+            if of_verb and (of_verb.level or rest[0] == verb):
+                entry, rest = of_verb, rest[rest.index(verb) + 1 :]
         entry = entry or UNKNOWN_PROGRAM
         given = _arguments(rest, entry.traits)
         if (
@@ -355,7 +354,7 @@ def _start_of(path: str) -> str:
     if not os.path.isfile(path):
         return ""
     try:
-        with open(path, encoding="utf-8", errors="replace") as file:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
             text = file.read(_LONGEST + 1)
     except OSError:
         return ""
@@ -543,19 +542,29 @@ class ShellReader(Shell):
         if any(map(_DELETING_TASK.fullmatch, given.operands)):
             self.touch("delete", [COMPUTED])
         shown, outer, start = self.command, (self.folders, self.is_lost), len(self.effects)
-        self.enter(given.options.get("-C") or given.options.get("--directory") or ".")
+        self.enter(
+            given.options.get("-C")
+            or given.options.get("--directory")
+            or given.options.get("--prefix")
+            or "."
+        )
         named = [given.options[one] for one in _TASK_FILE_OPTIONS if one in given.options]
         names = named or recipes.FILE_NAMES.get(os.path.basename(shown.split()[0]), ())
         for folder, name in product(self.folders, names):
             task = (os.path.join(folder, name), *given.operands)
             if task not in self.tasks:  # a recipe may run its own file again
                 self.tasks.add(task)
-                text = recipes.with_includes(task[0], self._task_file)
-                for line in recipes.commands(text, given.operands, {*os.environ, *self.exported}):
+                for line in self._task_lines(task[0], given.operands):
                     self._recipe_line(line)
         deletes = (e for e in self.effects[start:] if e.category in ("file_delete", "critical"))
         self.effects[start:] = [effect._replace(command=shown) for effect in deletes]
         self.command, (self.folders, self.is_lost) = shown, outer
+
+    def _task_lines(self, path: str, operands: list[str]) -> list[str]:
+        if path.endswith(".json"):
+            return recipes.package_scripts(self._task_file(path), operands)
+        text = recipes.with_includes(path, self._task_file)
+        return recipes.commands(text, operands, {*os.environ, *self.exported})
 
     def _task_file(self, path: str) -> str:
         text = _start_of(path)

@@ -1,8 +1,9 @@
-"""Find the shell commands that `make` or `just` would run, from the text of its file."""
+"""Find the shell commands that `make`, `just` or `npm` would run, from the text of its file."""
 
 from __future__ import annotations
 
 import glob
+import json
 import os
 import re
 import shlex
@@ -17,6 +18,7 @@ FILE_NAMES: dict[str, tuple[str, ...]] = {
     "make": ("GNUmakefile", "makefile", "Makefile"),
     "gmake": ("GNUmakefile", "makefile", "Makefile"),
     "just": ("justfile", "Justfile", ".justfile"),
+    **dict.fromkeys(("npm", "pnpm", "yarn"), ("package.json",)),
 }
 _INCLUDE = re.compile(r"(?m)^(?:[-s]?include|import\??) +(.*)")
 _CONDITION = re.compile(r"(?m)^ *(?:ifn?eq|ifn?def|else|endif)\b.*")  # every branch counts
@@ -75,6 +77,16 @@ def commands(text: str, operands: Sequence[str], exported: Collection[str]) -> l
     goals = [word for word in operands if "=" not in word and not word.isdigit()]  # as after -j
     lines = (_lines(text, goals.copy(), one | given) for one in _variables(text, exported))
     return list(dict.fromkeys(chain.from_iterable(lines)))
+
+
+def package_scripts(text: str, operands: Sequence[str]) -> list[str]:
+    """List the scripts of a package.json that these words name, with those before and after."""
+    try:
+        scripts = dict(json.loads(text)["scripts"])
+    except (ValueError, LookupError, TypeError):  # then the program runs none either
+        return []
+    names = (stage + word for word in operands for stage in ("pre", "", "post"))
+    return [str(scripts[name]) for name in names if name in scripts]
 
 
 def _lines(text: str, goals: list[str], variables: dict[str, str]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Rules and modes, as they apply to code before it runs."""
 
+import json
 import os
 import sqlite3
 from contextlib import closing
@@ -525,6 +526,26 @@ def test_a_recipe_is_read_as_its_runner_reads_it(text, command, expected):
     Path("Makefile").write_text(f"{text}\n")
     Path("more.mk").write_text("D = ../outside\nmore:\n\trm -r ../outside\n")
     assert fate(f"peter.sh({command!r})", "auto") == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("npm run reset", "asks"),
+        ("yarn reset", "asks"),
+        ("pnpm run all", "asks"),
+        ("npm test", "asks"),
+        ("npm run build", "runs"),
+        ("npm uninstall left-pad", "runs"),
+    ],
+)
+def test_the_deletes_in_a_packages_scripts_count(command, expected, encoding):
+    scripts = {"reset": "rm -rf ../outside", "all": "npm run build && npm run reset"}
+    scripts |= {"build": "rm -rf dist; tsc", "pretest": "rm -r $OUT", "test": "jest"}
+    Path("package.json").write_text(json.dumps({"scripts": scripts}), encoding)
+    assert fate(f"peter.sh({command!r})", "auto") == expected
+    assert "install" in risk("peter.sh('npm install left-pad')").categories
 
 
 @pytest.mark.parametrize("path", ["build/old.aux", "*.csv"])

@@ -601,3 +601,19 @@ def test_an_edit_that_gives_a_column_its_own_values_is_counted(change):
     df = pl.DataFrame({"id": range(6), "x": range(1, 7), "lists": [[1]] * 6})
     s = act(f"df = df.with_columns(pl.col('x').{change})", workspace={"df": df, "pl": pl})
     assert s.changes.tables["df"].cells_changed == {"x": 2 if "clip" in change else 6}
+
+
+@pytest.mark.parametrize(
+    ("code", "is_matched"),
+    [
+        ("df = df.reverse().cast(pl.String)", False),
+        ("df = df.sort('a').select(pl.all() * 10)", False),
+        ("df = df.select(pl.all() * 10)", True),
+        ("df = df.cast(pl.String)", True),
+    ],
+)
+def test_polars_rows_that_moved_while_every_column_changed_are_not_paired(code, is_matched):
+    workspace = {"pl": pl, "df": pl.DataFrame({"a": [33, 2, 10, 4, 7], "b": [5, 9, 1, 8, 6]})}
+    diff = act(code, workspace=workspace).changes.tables["df"]
+    assert diff.cells_changed == ({"a": 5, "b": 5} if is_matched else {})
+    assert bool(diff.unmatched) != is_matched

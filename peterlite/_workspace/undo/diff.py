@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,6 +21,7 @@ from .libraries import array_as_saved, columns_of, frame_as_saved, place_of, pla
 
 _EXAMPLES = 3
 _SAMPLED_ROWS = 2000
+_SORTED_BY_CHANCE = 3  # different values
 _SHOWN_CELL = 40  # characters
 _CHUNK = 2**20  # values of an array that are compared at a time
 
@@ -144,6 +146,15 @@ class _PandasTable:
         return mask.nonzero()[0]
 
     @staticmethod
+    def cast(column: Any, dtype: Any) -> Any:
+        return sys.modules["pandas"].Series(column, copy=False).astype(dtype).array
+
+    @staticmethod
+    def is_sorted(column: Any) -> bool:
+        filled = sys.modules["pandas"].Series(column, copy=False).dropna()
+        return bool(filled.is_monotonic_increasing or filled.is_monotonic_decreasing)
+
+    @staticmethod
     def hashes(columns: list[Any]) -> Any:
         """Return a hash of each row of these columns."""
         pandas = sys.modules["pandas"]
@@ -195,6 +206,15 @@ class _PolarsTable:
     @staticmethod
     def places(mask: Any) -> Any:
         return mask.arg_true()
+
+    @staticmethod
+    def cast(column: Any, dtype: Any) -> Any:
+        return column.cast(dtype)
+
+    @staticmethod
+    def is_sorted(column: Any) -> bool:
+        filled = column.drop_nulls()
+        return bool(filled.is_sorted() or filled.is_sorted(descending=True))
 
     @staticmethod
     def hashes(columns: list[Any]) -> Any:
@@ -311,7 +331,8 @@ def _rows_by_position(old: Table, new: Table, pairs: list[Any]) -> tuple[slice, 
     kept: list[Any] = []
     differing: list[Any] = []
     if rows.stop:
-        for _, was, now in pairs:
+        for _, column, now in pairs:
+            was = _in_type_of(old, column, now)
             (kept if _are_equal(old, was[rows], now[rows]) else differing).append((was, now))
     if old.height != new.height:
         has_moved = bool(differing or (rows.stop and not kept))
@@ -324,6 +345,21 @@ def _rows_by_position(old: Table, new: Table, pairs: list[Any]) -> tuple[slice, 
     return rows, rows
 
 
+def _in_type_of(table: Table, old: Any, new: Any) -> Any:
+    """Return a column's old values in its new type, if they can be converted."""
+    with contextlib.suppress(Exception):  # each library has errors of its own
+        if old.dtype != new.dtype:
+            return table.cast(old, new.dtype)
+    return old
+
+
+def _has_become_sorted(table: Table, old: Any, new: Any) -> bool:
+    with contextlib.suppress(Exception):  # not all values have an order
+        is_newly_sorted = table.is_sorted(new) and not table.is_sorted(old)
+        return is_newly_sorted and len(table.hashes([new]).unique()) > _SORTED_BY_CHANCE
+    return False
+
+
 def _are_distinct(table: Table, columns: list[Any]) -> bool:
     return len(table.hashes(columns).unique()) == len(columns[0])
 
@@ -331,6 +367,8 @@ def _are_distinct(table: Table, columns: list[Any]) -> bool:
 def _seem_moved(table: Table, kept: list[Any], differing: list[Any]) -> bool:
     """Tell whether a column has its old values in a new order, or most rows are found elsewhere."""
     if any(table.hashes([was]).sum() == table.hashes([now]).sum() for was, now in differing):
+        return True
+    if not kept and any(_has_become_sorted(table, *columns) for columns in differing):
         return True
     if len(differing) < 2 or any(table.masks(was[1:], was[:-1])[0].any() for was, _ in kept):
         return False
