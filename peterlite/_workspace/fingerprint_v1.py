@@ -321,6 +321,8 @@ def _unboxed(scalar: Any) -> object:
 
 def _as_text(obj: Any) -> str | None:
     """Return the text of a small value that its text fully describes, or else None."""
+    if type(obj) in (dict, list, tuple):  # the usual case, which need not wait for all the others
+        return None
     if isinstance(obj, type):
         return f"class {obj.__name__} {_order(_constants(obj))}"
     if is_a(obj, "numpy", "dtype") or is_a(obj, "pandas.api.extensions", "ExtensionDtype"):

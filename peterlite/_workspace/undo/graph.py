@@ -408,10 +408,12 @@ _POINTER = 8  # bytes
 class ContainerBatch:
     """Holds the items of many containers of one type, in flat lists."""
 
-    def __init__(self, kind: type, containers: list[Any]) -> None:
+    def __init__(self, kind: type, containers: list[Any], earlier: list[Any]) -> None:
+        """It shares the `earlier` items if they are its own too, as the keys of records are."""
         self.kind, self.containers = kind, containers
         self.lengths = list(map(len, containers))
-        self.items = _joined(containers)  # of a dict, its keys
+        is_alike = len(earlier) == sum(self.lengths) and _are_held(earlier, containers)
+        self.items = earlier if is_alike else _joined(containers)  # of a dict, its keys
         self.values = _joined(map(dict.values, containers)) if kind is dict else []
 
     def is_untouched(self) -> bool:
@@ -420,8 +422,8 @@ class ContainerBatch:
         values = map(dict.values, containers) if self.kind is dict else ()
         return (
             self.lengths == list(map(len, containers))
-            and all(map(is_, self.items, chain.from_iterable(containers)))
-            and all(map(is_, self.values, chain.from_iterable(values)))
+            and _are_held(self.items, containers)
+            and _are_held(self.values, values)
         )
 
     def changed(self) -> Iterator[tuple[Any, Any]]:
@@ -440,6 +442,11 @@ class ContainerBatch:
 
 def _joined(containers: Iterable[Any]) -> list[Any]:
     return list(chain.from_iterable(containers))
+
+
+def _are_held(items: list[Any], containers: Iterable[Any]) -> bool:
+    """Tell whether the containers begin with these very objects, one after the other."""
+    return all(map(is_, items, chain.from_iterable(containers)))
 
 
 class RecordsSnapshot:
@@ -482,13 +489,11 @@ class RecordsSnapshot:
         for kind in (dict, list):
             containers, earlier = of_type({kind}), list[Any]()
             for start in range(0, len(containers), _BATCH):
-                batch = ContainerBatch(kind, containers[start : start + _BATCH])
+                batch = ContainerBatch(kind, containers[start : start + _BATCH], earlier)
                 self.batches.append(batch)
                 self.size += _POINTER * (2 * len(batch.lengths) + len(batch.values))
                 following += changeable(batch.values, whole.kinds.of)
-                if len(earlier) == len(batch.items) and all(map(is_, earlier, batch.items)):
-                    batch.items = earlier  # most records have the same keys
-                else:
+                if batch.items is not earlier:
                     earlier = batch.items
                     self.size += _POINTER * len(batch.items)
                     following += changeable(batch.items, whole.kinds.of)

@@ -88,9 +88,9 @@ def displaced(old: Any, new: Any) -> list[Any]:
     return [gone] if gone else []
 
 
-def _lacking(before: Collection[Any], after: Collection[Any]) -> list[Any]:
+def _lacking(before: Any, after: Collection[Any]) -> list[Any]:
     if all(map(is_, before, after)):  # they differ only at the end
-        return list(islice(before, len(after), None))
+        return list(islice(reversed(before), max(len(before) - len(after), 0)))
     kept = set(map(object.__hash__, after))
     return [item for item in before if object.__hash__(item) not in kept]
 
