@@ -51,6 +51,11 @@ def is_a(obj: object, module: str, *classes: str) -> bool:
     return False
 
 
+def is_counter(obj: object) -> bool:
+    """Tell whether `obj` is an `itertools.count`, whose copies would hand out the same ids."""
+    return is_a(obj, "itertools", "count")
+
+
 def is_array(obj: object) -> bool:
     """Tell whether `obj` is a NumPy array."""
     return is_a(obj, "numpy", "ndarray")

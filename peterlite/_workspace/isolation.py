@@ -9,7 +9,6 @@ import contextlib
 import copy
 import functools
 import importlib.util
-import itertools
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -19,7 +18,15 @@ from typing import Any
 from .._analysis.names import parsed, words
 from .._core.hints import annotations_of
 from .._core.risk import Risk, reads_only
-from .introspection import MACHINERY, globals_of, is_array, is_pandas, library_of, reached
+from .introspection import (
+    MACHINERY,
+    globals_of,
+    is_array,
+    is_counter,
+    is_pandas,
+    library_of,
+    reached,
+)
 from .undo.checkpointer import (
     FOREIGN_FUNCTION,
     OPAQUE,
@@ -103,7 +110,7 @@ class Copier:
             return obj.copy(deep=has_objects or id(obj) in self.deep)
         if type(obj) is getattr(sys.modules.get("numpy"), "ndarray", None):
             return self._view(obj, in_use)
-        if type(obj) is itertools.count:  # its copies would hand out the same ids
+        if is_counter(obj):
             return obj
         if kinds.of(obj) is OPAQUE:
             return obj if library_of(obj) in MACHINERY else _deep(obj, memo)

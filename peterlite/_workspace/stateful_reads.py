@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .fingerprint_v1 import glance
-from .introspection import is_a
+from .introspection import is_a, is_counter
 from .isolation import parts_of
 from .random_streams import is_generator
 from .undo.graph import ObjectGraph, walk
@@ -62,11 +62,11 @@ def holds_source(obj: Any) -> bool:
 
 def _is_source(obj: Any) -> bool:
     is_random = is_generator(obj) or is_a(obj, "scipy.stats.qmc", "QMCEngine")
-    return is_random or isinstance(obj, Iterator)
+    return is_random or (isinstance(obj, Iterator) and not is_counter(obj))
 
 
 def _content(obj: Any) -> object:
     """Return a value that differs once `obj` is written to, but not once it is read."""
     if isinstance(obj, io.StringIO | io.BytesIO):
         return None if obj.closed else hash(obj.getvalue())
-    return glance(obj)
+    return repr(obj) if is_counter(obj) else glance(obj)

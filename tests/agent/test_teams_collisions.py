@@ -308,6 +308,15 @@ def test_children_take_different_ids_from_one_counter():
     assert sorted(s.value.values()) == [1000, 1001]
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="A counter cannot be pickled.")
+@pytest.mark.filterwarnings("ignore:Pickle, copy:DeprecationWarning")
+@pytest.mark.parametrize("counter", ["ids", "job['ids']"])
+def test_ids_that_workers_take_from_copies_of_a_counter_are_reported(counter):
+    workspace = {"ids": itertools.count(), "job": {"ids": itertools.count(), "rows": iter([1])}}
+    with pytest.warns(PeterWarning, match=f"to {counter[:3]} are discarded"):
+        fan_out(scripted(f"peter.result(next({counter}))"), backend="process", workspace=workspace)
+
+
 def test_children_that_give_scipy_one_seed_are_reported():
     workspace = {"norm": pytest.importorskip("scipy.stats").norm}
     with pytest.warns(PeterWarning, match="same seed"):

@@ -17,7 +17,15 @@ from typing import Any, Literal
 
 from ..._core.concurrency import process_lock
 from ..connections import database_of
-from ..introspection import MACHINERY, globals_of, is_array, is_pandas, library_of, reachable
+from ..introspection import (
+    MACHINERY,
+    globals_of,
+    is_array,
+    is_counter,
+    is_pandas,
+    library_of,
+    reachable,
+)
 from .checkpointer import (
     LIBRARY_MODULE,
     OPAQUE,
@@ -102,6 +110,8 @@ def _whole(obj: Any) -> object:
         from .libraries import Cells, plain
 
         return Cells(obj, plain(obj)).checksum, obj.shape, obj.dtype
+    if is_counter(obj):
+        return repr(obj)
     if sys.getsizeof(obj) > _PICKLED or _is_machinery(obj) or is_handle(type(obj)):
         return None
     return hashlib.sha256(pickle.dumps(obj)).digest()
