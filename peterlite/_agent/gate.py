@@ -25,6 +25,7 @@ from .._system.thread_errors import ThreadErrors
 from .._tools import gated
 from .._workspace import ownership
 from .._workspace.figures import MOST_KEPT, Figure
+from .._workspace.held_secrets import HeldSecrets
 from .._workspace.inputs import Inputs
 from .._workspace.output import Outputs, as_host
 from .._workspace.overlay import Overlay
@@ -81,6 +82,7 @@ class Environment:
         }
         self.inputs = Inputs(self.workspace)
         self.replay_context = ReplayContext(self.inputs)
+        self.held_secrets = HeldSecrets()
         self.outputs = Outputs()
         self.process_state = ProcessState()
         self.thread_errors = ThreadErrors()

@@ -190,6 +190,7 @@ class GatedCall:
         may_show = environment.shows_images and not self.schema_filter
         self.takes_images = may_show and bool(getattr(gate.options.model, "takes_images", False))
         self.inputs, self.thread_errors = environment.inputs, environment.thread_errors
+        self.held_secrets = environment.held_secrets
         self.images: list[Image] = []
         self.figures: list[Any] = []
         self.remarks: list[str] = []
@@ -210,7 +211,7 @@ class GatedCall:
             gated.at(self),
             extensions.using(self.gate.options.extensions),
             audit.unobserved(),
-            secrets.searched_first(self.inputs.held_secrets.notice_distinctive),
+            secrets.searched_first(self.held_secrets.notice_distinctive),
         ):
             outcome = self._handle()
         secrets.remember_environment()  # the code may have loaded a key
@@ -218,7 +219,7 @@ class GatedCall:
             outcome.text = "\n".join([outcome.text, *self.remarks]).lstrip()
         if self.call.name == PYTHON.name and not outcome.text:
             outcome.text = "(no output)"
-        self.inputs.held_secrets.notice_distinctive(outcome.text)
+        self.held_secrets.notice_distinctive(outcome.text)
         outcome.text = secrets.redact(outcome.text)
         outcome.images += tuple(self.images)
         self.gate.keep_figures(self.figures)
@@ -438,7 +439,7 @@ class GatedCall:
     def observe_tool(self, kind: str, target: Any) -> None:
         """Note what a running tool is about to read, and save what it is about to change."""
         self.is_repeatable &= kind not in ("process", "connect")
-        self.inputs.held_secrets.observe(kind, target)
+        self.held_secrets.observe(kind, target)
         if self.inputs.is_watching and not self._is_housekeeping(kind, target):
             self.inputs.observe(kind, target)
         self.record_for_undo(kind, target)
@@ -598,7 +599,7 @@ def run_tool(gate: Gate, checked: CheckedCall, *, as_json: bool = False) -> Outc
     on_error = functools.partial(_failed, gate, checked.tool, as_json)
     outcome = invoke(checked.tool, checked.arguments, on_result, on_error, gate.meter.check_time)
     if _is_users(checked.tool):
-        held, tool = gate.environment.inputs.held_secrets, {"": checked.tool.function}
+        held, tool = gate.environment.held_secrets, {"": checked.tool.function}
         held.learn(tool)
         held.after_step(tool, f"tool({checked.arguments})", outcome.text)
         held.notice(outcome.text)
@@ -629,7 +630,7 @@ def _succeeded(gate: Gate, tool: Tool, as_json: bool, result: Any) -> Outcome:
         return Outcome(text, {"value": text})
     if isinstance(result, Outcome):
         return result
-    gate.environment.inputs.held_secrets.learn({"": result})
+    gate.environment.held_secrets.learn({"": result})
     if gate.schema_filter and privacy.in_code.get():  # agent code chose this tool
         result = gate.schema_filter.outline(result)
     text = result_text(result, show)

@@ -125,6 +125,7 @@ class PreparedPrompt:
         )
         conversation.add(self._message)
         conversation.inputs.begin(self.attached, options.extensions)
+        conversation.held_secrets.begin()
         for path in self._files:
             conversation.inputs.reads.note_file(os.path.expanduser(path))
         ask = {

@@ -403,7 +403,7 @@ class Turn(Gate):
             else:
                 self.record.value = returns.accept(self.value)
         except Mismatch as problem:
-            self.conversation.inputs.held_secrets.notice(str(problem))
+            self.conversation.held_secrets.notice(str(problem))
             if self._reminders == MAX_REMINDERS:
                 raise PeterError(
                     f"The model did not return {returns.label}, though told twice: "

@@ -32,6 +32,7 @@ from .rules import Attempt, Rule
 
 Ask = Callable[[Attempt, Verdict, "dict[str, Any] | None"], "Allow | Deny | None"]
 _KEPT_REFUSALS = 10
+_NO_COPY = "(no copy)"  # in place of a function, so that a recorded yes to a write does not count
 _OPAQUE = ("process", "unlisted", "dynamic")
 _READ_ONLY = " (to only read it, use 'file:PATH?mode=ro' with uri=True, or DuckDB's read_only=True)"
 
@@ -122,7 +123,7 @@ class Guard:
 
     def confirm_loss(self, loss: Effect) -> None:
         """Ask, once for the step, before a file is changed of which undo has no copy."""
-        if not any(effect.function == loss.function for effect in self._cleared):
+        if not any(effect.function == _NO_COPY for effect in self._cleared):
             self._enforce(self.attempt([loss]), Verdict("ask", (loss,), is_forced=True), None)
 
     def refuse(self, why: str) -> PermissionError:
@@ -239,7 +240,7 @@ class Guard:
 def loss_effect(path: str, why: str, project: str) -> Effect:
     """Describe a change to a file of which undo can keep no copy."""
     text = f"changes {shown_path(path, project)}, which cannot be undone: {why}"
-    return Effect(2, "file_write", text, function="(no copy)", path=path)
+    return Effect(2, "file_write", text, function=_NO_COPY, path=path)
 
 
 def hide_secret_files(effects: Iterable[Effect]) -> None:

@@ -194,27 +194,39 @@ def is_random(value: str) -> bool:
 MARK = re.compile(r"\[secret:[^][\n]{1,100}\]")
 
 CUT = r"(?:\.\.\.|…)"
-# Each format's name, what it starts with, and the least number of characters that follow.
-_FORMATS = (
-    ("API key", r"sk-|gsk_|xai-|pplx-|csk-|r8_|nvapi-|tvly-", 20),
-    ("API key", r"lsv2_pt_|lsv2_sk_|pcsk_|sb_secret_|ntn_|ATATT3|dckr_pat_", 24),
-    ("Stripe key", r"sk_live_|sk_test_|rk_live_|rk_test_|whsec_", 16),
-    ("GitHub token", r"ghp_|gho_|ghu_|ghs_|ghr_|github_pat_", 30),
-    ("GitLab token", r"glpat-", 20),
-    ("Slack token", r"xox[abeprs]-|xapp-", 10),
-    ("Google key", r"AIza|GOCSPX-|ya29\.", 24),
-    ("AWS key", r"AKIA|ASIA", 16),
-    ("token", r"hf_|npm_|pypi-|dop_v1_|shpat_|dapi|hvs\.|AGE-SECRET-KEY-", 30),
-    ("SendGrid key", r"SG\.[\w-]{22}\.", 30),
-    ("Airtable token", r"pat[A-Za-z\d]{14}\.", 64),
-    ("Mapbox token", r"sk\.(?=eyJ)", 30),
-    ("JWT", r"eyJ[\w-]{10,400}\.(?=eyJ)", 10),
-    ("webhook", r"hooks\.slack\.com/services/|discord\.com/api/webhooks/", 20),
-    ("webhook", r"/IncomingWebhook/", 32),
-)
-_KEY_START = re.compile("|".join(start for _, start, _ in _FORMATS), re.ASCII)
 _KEY_REST = re.compile(r"[\w-]*", re.ASCII)
 _KEY_REST_IN_PARTS = re.compile(r"[\w-]*(?:[./][\w-]+)*", re.ASCII)
+
+
+class _KeyFormat(NamedTuple):
+    """A well-known kind of key: what it starts with, and what follows."""
+
+    name: str
+    start: str
+    least: int  # characters of the rest
+    rest: re.Pattern[str] = _KEY_REST
+    is_in_capitals: bool = False  # and digits, exactly `least` of them
+
+
+_FORMATS = (
+    _KeyFormat("API key", r"sk-|gsk_|xai-|pplx-|csk-|r8_|nvapi-|tvly-", 20),
+    _KeyFormat("API key", r"lsv2_pt_|lsv2_sk_|pcsk_|sb_secret_|ntn_|ATATT3|dckr_pat_", 24),
+    _KeyFormat("Stripe key", r"sk_live_|sk_test_|rk_live_|rk_test_|whsec_", 16),
+    _KeyFormat("GitHub token", r"ghp_|gho_|ghu_|ghs_|ghr_|github_pat_", 30),
+    _KeyFormat("GitLab token", r"glpat-", 20),
+    _KeyFormat("Slack token", r"xox[abeprs]-|xapp-", 10),
+    _KeyFormat("Google key", r"AIza|GOCSPX-|ya29\.", 24),
+    _KeyFormat("AWS key", r"AKIA|ASIA", 16, is_in_capitals=True),
+    _KeyFormat("token", r"hf_|npm_|pypi-|dop_v1_|shpat_|dapi|hvs\.|AGE-SECRET-KEY-", 30),
+    _KeyFormat("SendGrid key", r"SG\.[\w-]{22}\.", 30),
+    _KeyFormat("Airtable token", r"pat[A-Za-z\d]{14}\.", 64),
+    _KeyFormat("Mapbox token", r"sk\.(?=eyJ)", 30, _KEY_REST_IN_PARTS),
+    _KeyFormat("JWT", r"eyJ[\w-]{10,400}\.(?=eyJ)", 10, _KEY_REST_IN_PARTS),
+    _KeyFormat("webhook", r"hooks\.slack\.com/services/", 20, _KEY_REST_IN_PARTS),
+    _KeyFormat("webhook", r"discord\.com/api/webhooks/", 20, _KEY_REST_IN_PARTS),
+    _KeyFormat("webhook", r"/IncomingWebhook/", 32, _KEY_REST_IN_PARTS),
+)
+_KEY_START = re.compile("|".join(one.start for one in _FORMATS), re.ASCII)
 _UNLIKE_WORDS = re.compile(r"[a-zA-Z\d]{16}|\d{9}|\d[a-zA-Z]+\d|[a-z][A-Z][^a-z]")
 _PEM = re.compile(r"-----(BEGIN|END) [A-Z\d ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
 _PEM_BODY = re.compile(
@@ -304,19 +316,18 @@ def _keys(text: str) -> Iterator[SecretSpan]:
         if before.isascii() and before.isalnum():
             continue
         prefix = text[start.start() : position + 3]
-        name, _, least = next(one for one in _FORMATS if re.match(one[1], prefix))
-        pattern = _KEY_REST_IN_PARTS if name in ("JWT", "Mapbox token", "webhook") else _KEY_REST
-        rest = matched(pattern, text, position)
+        kind = next(one for one in _FORMATS if re.match(one.start, prefix))
+        rest = matched(kind.rest, text, position)
         position += len(rest)
         is_cut = len(rest) >= 4 and text.startswith(("...", "…"), position)
-        if name == "AWS key":
-            is_key = rest.isalnum() and rest.isupper() and (is_cut or len(rest) == least)
+        if kind.is_in_capitals:
+            is_key = rest.isalnum() and rest.isupper() and (is_cut or len(rest) == kind.least)
         elif is_cut:
             is_key = bool(re.search(r"[A-Z\d]", rest))
         else:
-            is_key = len(rest) >= least and bool(_UNLIKE_WORDS.search(rest[:100]))
+            is_key = len(rest) >= kind.least and bool(_UNLIKE_WORDS.search(rest[:100]))
         if is_key:
-            yield SecretSpan(start.start(), position, name)
+            yield SecretSpan(start.start(), position, kind.name)
 
 
 def _private_keys(text: str) -> Iterator[SecretSpan]:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .._core.model import Meter
     from .._permissions.guard import Guard
     from .._system.thread_errors import ThreadErrors
+    from .._workspace.held_secrets import HeldSecrets
     from .._workspace.inputs import Inputs
     from .._workspace.output import Outputs
     from .._workspace.privacy import SchemaFilter
@@ -29,6 +30,7 @@ class ToolContext(Protocol):
     workspace: dict[str, Any]
     path_context: PathContext
     meter: Meter  # its `cancel` and `deadline` bound the tool
+    held_secrets: HeldSecrets
     inputs: Inputs  # what a recording must check
     outputs: Outputs
     schema_filter: SchemaFilter | None  # set under context="schema": no value may reach the model

@@ -99,7 +99,7 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
         schema_filter.learn_code(code)
     shown = schema_filter.outline if schema_filter else show
     generators = random_states()
-    held_secrets = context.inputs.held_secrets
+    held_secrets = context.held_secrets
     held_secrets.learn(_variables_in(code, context.workspace))
     with (
         searched_first(held_secrets.notice_distinctive),
@@ -183,7 +183,7 @@ def _hide_held_secrets(
 
     It is done here because in a worker or a sandbox only this process has seen that data.
     """
-    held, workspace = context.inputs.held_secrets, context.workspace
+    held, workspace = context.held_secrets, context.workspace
     held.learn({name: workspace.get(name) for name in made})
     shown = "\n".join(filter(None, [done.printed, *done.warnings, done.value, explained]))
     held.after_step(_variables_in(code, workspace), code, shown)

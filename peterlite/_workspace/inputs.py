@@ -22,7 +22,6 @@ from .._core.messages import Reply
 from .._system.secret_shapes import is_secret
 from .._system.secrets import redact
 from .changes import is_hidden
-from .held_secrets import HeldSecrets
 from .introspection import (
     attributes,
     globals_of,
@@ -59,7 +58,7 @@ class Inputs:
     """
 
     def __init__(self, workspace: dict[str, Any]) -> None:
-        self.reads, self.held_secrets = Reads(), HeldSecrets()
+        self.reads = Reads()
         self.always_watch = self._is_recorded = False
         self._workspace = workspace
         self._specs: Sequence[extensions.Spec] = ()
@@ -80,7 +79,6 @@ class Inputs:
         self._specs = specs
         self._attached, self._counted, self._changed = list(attached), set(), set()
         self._is_recorded = False
-        self.held_secrets.begin()
         objects = map(self._workspace.get, self._attached)
         self.reads.begin(str(obj) for obj in objects if isinstance(obj, Path))
 

@@ -31,6 +31,7 @@ from ..._tools import gated, python
 from ..._tools.helpers import Helpers
 from ..._workspace.changes import TableDiff
 from ..._workspace.figures import MOST_KEPT, is_matplotlib
+from ..._workspace.held_secrets import HeldSecrets
 from ..._workspace.inputs import Inputs
 from ..._workspace.undo import reach, watch
 from ..._workspace.undo.checkpointer import SCALARS
@@ -110,7 +111,7 @@ class _SandboxWorker:
         self.figures: list[Any] = []
         self.peter = _SandboxPeter(self)
         self.path_context = PathContext(setup["folder"], setup["scratch"], setup["folder"])
-        self.inputs = Inputs({})
+        self.inputs, self.held_secrets = Inputs({}), HeldSecrets()
         self.thread_errors = ThreadErrors()
         self._streams: Any = None
         self._undo_memory, self._steps = setup["undo_memory"], itertools.count()

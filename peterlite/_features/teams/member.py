@@ -17,6 +17,7 @@ from ..._core.concurrency import Cancelled
 from ..._core.errors import PeterError
 from ..._core.messages import Event, Message, Reply, ToolCall
 from ..._tools.basic import ASK
+from ..._workspace.held_secrets import HeldSecrets
 from ..._workspace.inputs import Inputs
 from ..._workspace.random_streams import SeedSource, Streams
 from ..._workspace.stateful_reads import SourceWatch
@@ -180,6 +181,7 @@ class Member(Turn):
         conversation, record = self.conversation, self.record
         conversation.workspace, conversation.overlay = kept, None
         conversation.inputs = self.replay_context.data = Inputs(kept)
+        conversation.held_secrets = HeldSecrets()
         conversation.system = sys.intern(conversation.system or "")
         conversation.sections = {n: sys.intern(s) for n, s in conversation.sections.items()}
         conversation.mentioned = set()
