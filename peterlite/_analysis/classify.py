@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._core.risk import Effect, Risk, summed
+from .._core.risk import Effect, Risk, effects_of, summed
 from . import calls
 from .names import LONGEST_CODE
 from .paths import CLEARS_WORKSPACE, PathContext
@@ -34,6 +34,22 @@ def classify(
     """
     run = Statements({} if workspace is None else workspace, path_context, classify_shell)
     run.with_helpers = with_helpers
+    return _risk_of(run, code)
+
+
+def _classify_script(code: str, path_context: PathContext, read: Callable[[str], str]) -> Risk:
+    """Return the risk of Python that another process runs. `read` gives its modules' texts."""
+    from .imports import WithImports
+
+    run = WithImports({}, path_context, classify_shell)
+    run.read = read
+    effects = effects_of(_risk_of(run, code))
+    if run.fuel < 0 and run.followed_modules:  # they must not use up what the script itself needs
+        effects += effects_of(classify(code, {}, path_context))
+    return summed(effects)
+
+
+def _risk_of(run: Statements, code: str) -> Risk:
     try:
         if len(code) > LONGEST_CODE:
             raise TooMuchError
@@ -84,4 +100,4 @@ def classify_shell(
     """
     from .commands import ShellReader
 
-    return ShellReader(path_context, input, classify).read(command)
+    return ShellReader(path_context, input, _classify_script).read(command)

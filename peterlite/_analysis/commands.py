@@ -140,7 +140,7 @@ class Shell:
                 kind = language or (first_line if first_line.startswith("#!") else word)
                 self.spend(100 + len(text) // 20)
                 if re.search(r"python|\.py$", kind):
-                    self.python(text)
+                    self.python(text, os.path.dirname(read.path))
                 elif re.search(r"\b(ba|da|k|z)?sh\b", kind):
                     self.script(text)
         self.effects[start:] = [
@@ -150,15 +150,22 @@ class Shell:
         ]
         self.command, self.is_piped = shown, is_piped
 
-    def python(self, code: str) -> None:
-        """Note what Python code does in a process of its own, where no guard sees real paths."""
+    def python(self, code: str, folder: str = "") -> None:
+        """Note what Python code does in a process of its own, where no guard sees real paths.
+
+        Its modules are looked for in the script's `folder`, the working one and `src` there.
+        """
         if len(code) > _LONGEST:
             raise ValueError("it is too long")
         path_context = self.path_context._replace(cwd=self.folders[0])
         is_vague = COMPUTED in code or "argv" in code or self.is_lost
-        for effect in effects_of(
-            self._classify_python(code.replace(COMPUTED, "_"), {}, path_context)
-        ):
+        folders = [folder or path_context.cwd, path_context.cwd, f"{path_context.cwd}/src"]
+
+        def read(module: str) -> str:
+            return next(filter(None, (_start_of(os.path.join(one, module)) for one in folders)), "")
+
+        risk = self._classify_python(code.replace(COMPUTED, "_"), path_context, read)
+        for effect in effects_of(risk):
             if effect.level > 1 and effect.category not in ("object_write", "unlisted"):
                 self.note(effect._replace(native=True))
             if effect.category == "file_delete" and (effect.is_computed or is_vague):
@@ -394,6 +401,9 @@ _PLAIN_SED = re.compile(
     r"(\s*((\d+|\$|/[^/\\]*/)(,(\d+|\$|/[^/\\]*/))?)?"
     r"([pdq]|s/([^/\\]|\\.)*/([^/\\]|\\.)*/[gIp\d]*)\s*(;|$))+"
 )
+_RUNS_NO_TASK = ("-n", "--dry-run", "--list", "--summary", "--show", "--help", "--version")
+_TASK_FOLDER_OPTIONS = ("-C", "--directory", "--prefix", "--cwd", "--dir", "--workspace")
+_OTHER_SCRIPTS = (".r", ".js", ".mjs", ".cjs", ".pl", ".rb")
 _TASK_FILE_OPTIONS = ("-f", "--file", "--justfile")
 _DELETING_TASK = re.compile(r"(\w+[-:]|[a-z]+)?(clean(all)?|purge|uninstall)([-:]\w+)*")
 # An argument that makes a program delete, as in `aws s3 rm` or `ssh host "rm a"`.
@@ -535,19 +545,18 @@ class ShellReader(Shell):
             self.touch("delete", given.operands)
 
     def _task_runner(self, given: Arguments) -> None:
-        """Note the deletes in a task's recipes. One named like `clean` may delete anything."""
-        self.mentions(given.words)
-        if given.has("-n", "--dry-run", "--list", "--summary", "--show", "--help", "--version"):
-            return
-        if any(map(_DELETING_TASK.fullmatch, given.operands)):
+        """Note what a task does to files. One named like `clean` may delete anything."""
+        if any(map(_DELETING_TASK.fullmatch, given.operands)) and not given.has(*_RUNS_NO_TASK):
             self.touch("delete", [COMPUTED])
+        self._tasks(given)
+
+    def _tasks(self, given: Arguments) -> None:
+        """Note the deletes in the recipes of these tasks, and their writes to known paths."""
+        self.mentions(given.words)
+        if given.has(*_RUNS_NO_TASK):
+            return
         shown, outer, start = self.command, (self.folders, self.is_lost), len(self.effects)
-        self.enter(
-            given.options.get("-C")
-            or given.options.get("--directory")
-            or given.options.get("--prefix")
-            or "."
-        )
+        self.enter(next(filter(None, map(given.options.get, _TASK_FOLDER_OPTIONS)), "."))
         named = [given.options[one] for one in _TASK_FILE_OPTIONS if one in given.options]
         names = named or recipes.FILE_NAMES.get(os.path.basename(shown.split()[0]), ())
         for folder, name in product(self.folders, names):
@@ -556,8 +565,12 @@ class ShellReader(Shell):
                 self.tasks.add(task)
                 for line in self._task_lines(task[0], given.operands):
                     self._recipe_line(line)
-        deletes = (e for e in self.effects[start:] if e.category in ("file_delete", "critical"))
-        self.effects[start:] = [effect._replace(command=shown) for effect in deletes]
+        self.effects[start:] = [
+            effect._replace(command=shown)
+            for effect in self.effects[start:]
+            if effect.category in ("file_delete", "critical")
+            or (effect.category == "file_write" and os.path.isabs(effect.path))
+        ]
         self.command, (self.folders, self.is_lost) = shown, outer
 
     def _task_lines(self, path: str, operands: list[str]) -> list[str]:
@@ -601,7 +614,9 @@ class ShellReader(Shell):
 
     def _interpreter(self, given: Arguments) -> None:
         self.mentions(given.words)
-        if any(map(_DELETING_CODE.search, [*given.words, *self.input])):
+        named = (word for word in given.operands if word.lower().endswith(_OTHER_SCRIPTS))
+        scripts = [_start_of(os.path.join(*path)) for path in product(self.folders, named)]
+        if any(map(_DELETING_CODE.search, [*given.words, *self.input, *scripts])):
             self.touch("delete", [COMPUTED])
 
     def _copy(self, given: Arguments, *, links: bool = False) -> list[str]:

@@ -62,6 +62,7 @@ class FlowState:
         self.clock = 0  # counts the scopes entered
         self.growth = 0  # counts what was added to objects that were already known
         self.starred: list[str] = []  # modules imported with *
+        self.followed_modules: dict[str, VariableScope] = {}  # by name, those read from files
         self.idle: dict[Thing, bool] = {}  # functions that were seen: are they still uncalled?
         self.frames: dict[
             object, CallFrame
@@ -461,6 +462,8 @@ def control(run: Walker, name: str) -> Value:
 
 
 def _of_ref(run: Walker, thing: Thing, name: str) -> Value:
+    if (followed := run.followed_modules.get(thing.name)) and name in followed.variables:
+        return followed.variables[name]
     dotted = f"{thing.name}.{name}".removeprefix("builtins.")
     dotted = dotted.removeprefix("peterlite.") if dotted == "peterlite.peter" else dotted
     entry = find(dotted)

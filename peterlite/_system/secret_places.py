@@ -255,6 +255,7 @@ _IN_SETTINGS = re.compile(
     rf"|(?:password(?: is| +\|)?|(?:api key|token|secret) is) +[`\"']?({_MIXED})"
     rf"|(?:(?<!failed )(?<!reset )(?<!changing )password{_WHOSE}(?::| is)"
     rf"|(?:, | and | with )password) +({_WORD_AND_NUMBER})"
+    rf"|(?:(?<!failed )(?<!reset )(?<!changing )password|api key){_WHOSE}(?::| is) +({_MIXED})"
     r"|(?:api key|\bmy (?:\w{1,20} )?(?:key|token) is|\buse token) +"
     r"(?!0x)(?=[a-z]*\d)([a-z\d]{20,200})\b"
     rf"|\bpassword\(({_MIXED})\)"  # Stata's options
@@ -431,6 +432,8 @@ def _named(text: str, lines: str, lower: str) -> Iterator[SecretSpan]:
         in_column = len(values) > 1 and not re.search(r"(?i)auth|cred", name)
         for start, stop in values:
             is_here = _is_secret_here(label, text[start:stop], in_column=in_column)
+            if is_here and _is_in_records_of_words(label, text, start):
+                is_here = is_secret(name, text[start:stop], in_column=True)
             if is_here or _is_lone_hex_key(name, text, start, stop):
                 is_json_number = label.quote == '"' and start == joined.end()
                 is_single = len(values) == 1 and not _TROUBLE.search(before[-12:] + name)
@@ -447,6 +450,13 @@ def _is_secret_here(label: _Label, value: str, *, in_column: bool) -> bool:
     if label.name == "key" and label.starts_line and _UUID.fullmatch(value):
         return "url:" in label.before  # of the service that it opens
     return is_secret(label.name, value, in_column=in_column)
+
+
+def _is_in_records_of_words(label: _Label, text: str, start: int) -> bool:
+    """Whether this is one of many records, some of which have a plain word under this name."""
+    nearby = text[max(start - _LOOKED_BACK, 0) : start + _LOOKED_BACK] if label.quote else ""
+    values = re.findall(rf"""["']{re.escape(label.name)}["']: ?["']([^"'\n]*)""", nearby)
+    return len(values) > 2 and any(map(str.isalpha, values))
 
 
 def _is_lone_hex_key(name: str, text: str, start: int, stop: int) -> bool:

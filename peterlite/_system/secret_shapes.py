@@ -151,8 +151,9 @@ def is_secret(name: str, value: str, *, in_column: bool = False) -> bool:
 
 def _is_ordinary(name: str, value: str, in_column: bool) -> bool:
     """Tell whether this is data under a name that has a second meaning, as `AccountKey` has."""
-    if name.lower() in ("pw", "pwd", "psw") and in_column:  # such as petal width, or a weight
-        return bool(re.fullmatch(r"(?i)-?\d*\.\d+|\d\d?|yes|no|[yn]", value))
+    if name.lower() in ("pw", "pwd", "psw"):  # such as petal width, or a weight
+        is_small = in_column and re.fullmatch(r"(?i)\d\d?|[yn]", value)
+        return bool(is_small or re.fullmatch(r"(?i)-?\d*\.\d+|yes|no", value))
     if in_column and (value.lower() in ("yes", "no") or _MEASURE_OR_DATE.fullmatch(value)):
         return True  # as under reuse_password, or in a table of words' counts
     is_in_keys = in_column and name.lower().endswith("key")

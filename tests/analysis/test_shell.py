@@ -300,3 +300,44 @@ def test_a_script_that_a_command_runs_is_read_for_what_it_deletes(scene):
     assert classify_shell("echo ls > new.sh; sh new.sh", scene).level == 4
     assert classify_shell("sh count.sh", scene).level == 3
     assert commands("sh count.sh", scene) == {"sh count.sh"}  # so one allow rule covers it
+
+
+TOOLS = """
+import shutil
+def reset(folder): shutil.rmtree(folder)
+def count(): return 1
+if __name__ == "__main__": reset(input())
+"""
+
+
+@pytest.mark.parametrize(
+    ("script", "is_deleting"),
+    [
+        ("from tools import reset\nreset('../other')", True),
+        ("import tools as t\nt.reset('../other')", True),
+        ("from tools import *\nreset('../other')", True),
+        ("from lab.jobs import run\nrun('../other')", True),
+        ("import lab.jobs\nlab.jobs.run('../other')", True),
+        ("from lab import jobs\njobs.run('../other')", True),
+        ("import huge, shutil\nshutil.rmtree('../other')", True),
+        ("import tools, lab.jobs\nprint(tools.count())", False),
+    ],
+)
+def test_a_script_is_followed_into_the_projects_modules(scene, script, is_deleting):
+    project = Path(scene.project)
+    (project / "lab").mkdir()
+    (project / "tools.py").write_text(TOOLS)
+    (project / "huge.py").write_text("f(a, b)\n" * 24_000)
+    (project / "lab/__init__.py").write_text("from . import jobs")
+    (project / "lab/jobs.py").write_text("from .disk import reset\ndef run(p): reset(p)")
+    (project / "lab/disk.py").write_text(TOOLS)
+    (project / "main.py").write_text(script)
+    findings = " ".join(classify_shell("python main.py", scene).findings)
+    assert ("other, outside the project" in findings) == ("deletes" in findings) == is_deleting
+
+
+def test_a_delete_in_an_r_script_could_be_of_anything(scene):
+    Path(scene.project, "tidy.R").write_text("unlink(folder, recursive = TRUE)")
+    Path(scene.project, "fit.R").write_text("lm(y ~ x)")
+    assert classify_shell("Rscript tidy.R", scene).level == 4
+    assert classify_shell("Rscript fit.R", scene).level == 3

@@ -537,15 +537,27 @@ def test_a_recipe_is_read_as_its_runner_reads_it(text, command, expected):
         ("pnpm run all", "asks"),
         ("npm test", "asks"),
         ("npm run build", "runs"),
+        ("npm run clean", "runs"),
+        ("npm cache clean --force", "runs"),
         ("npm uninstall left-pad", "runs"),
     ],
 )
 def test_the_deletes_in_a_packages_scripts_count(command, expected, encoding):
     scripts = {"reset": "rm -rf ../outside", "all": "npm run build && npm run reset"}
     scripts |= {"build": "rm -rf dist; tsc", "pretest": "rm -r $OUT", "test": "jest"}
+    scripts["clean"] = "rm -rf dist"
     Path("package.json").write_text(json.dumps({"scripts": scripts}), encoding)
     assert fate(f"peter.sh({command!r})", "auto") == expected
     assert "install" in risk("peter.sh('npm install left-pad')").categories
+
+
+@pytest.mark.parametrize("command", ["make", "python fix.py"])
+def test_a_rule_covers_what_a_recipe_or_an_imported_module_writes(command):
+    Path("Makefile").write_text("all:\n\techo x > kept.csv\n")
+    Path("saving.py").write_text("def save(): open('kept.csv', 'w')")
+    Path("fix.py").write_text("import saving\nsaving.save()")
+    permissions(deny=["write(kept.csv)"])
+    assert fate(f"peter.sh({command!r})", "auto") == "refused"
 
 
 @pytest.mark.parametrize("path", ["build/old.aux", "*.csv"])

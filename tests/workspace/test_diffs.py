@@ -610,10 +610,12 @@ def test_an_edit_that_gives_a_column_its_own_values_is_counted(change):
         ("df = df.sort('a').select(pl.all() * 10)", False),
         ("df = df.select(pl.all() * 10)", True),
         ("df = df.cast(pl.String)", True),
+        ("df = df.sort('a').with_columns(pl.col('a', 'b') * 10)", False),
     ],
 )
 def test_polars_rows_that_moved_while_every_column_changed_are_not_paired(code, is_matched):
-    workspace = {"pl": pl, "df": pl.DataFrame({"a": [33, 2, 10, 4, 7], "b": [5, 9, 1, 8, 6]})}
+    columns = {"a": [33, 2, 10, 4, 7], "b": [5, 9, 1, 8, 6], "year": [0] * 5}
+    workspace = {"pl": pl, "df": pl.DataFrame(columns)}
     diff = act(code, workspace=workspace).changes.tables["df"]
-    assert diff.cells_changed == ({"a": 5, "b": 5} if is_matched else {})
+    assert diff.cells_changed.get("a") == (5 if is_matched else None)
     assert bool(diff.unmatched) != is_matched

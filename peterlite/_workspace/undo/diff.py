@@ -355,8 +355,8 @@ def _in_type_of(table: Table, old: Any, new: Any) -> Any:
 
 def _has_become_sorted(table: Table, old: Any, new: Any) -> bool:
     with contextlib.suppress(Exception):  # not all values have an order
-        is_newly_sorted = table.is_sorted(new) and not table.is_sorted(old)
-        return is_newly_sorted and len(table.hashes([new]).unique()) > _SORTED_BY_CHANCE
+        if old.dtype == new.dtype and table.is_sorted(new) and not table.is_sorted(old):
+            return len(table.hashes([new]).unique()) > _SORTED_BY_CHANCE
     return False
 
 
@@ -368,9 +368,12 @@ def _seem_moved(table: Table, kept: list[Any], differing: list[Any]) -> bool:
     """Tell whether a column has its old values in a new order, or most rows are found elsewhere."""
     if any(table.hashes([was]).sum() == table.hashes([now]).sum() for was, now in differing):
         return True
-    if not kept and any(_has_become_sorted(table, *columns) for columns in differing):
+    # A column that has stayed as it was shows nothing if all its values are equal.
+    if not differing or any(table.masks(was[1:], was[:-1])[0].any() for was, _ in kept):
+        return False
+    if any(_has_become_sorted(table, *columns) for columns in differing):
         return True
-    if len(differing) < 2 or any(table.masks(was[1:], was[:-1])[0].any() for was, _ in kept):
+    if len(differing) < 2:
         return False
     before, after = (table.hashes(list(side)).to_list() for side in zip(*differing, strict=True))
     changed = [now for was, now in zip(before, after, strict=True) if was != now]
