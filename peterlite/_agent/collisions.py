@@ -12,11 +12,14 @@ import weakref
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .._analysis.names import words
 from .._analysis.paths import shown_path
 from .._core.concurrency import process_lock
 from .._core.risk import Effect
 from .._system.files import version
+from .._system.patches import default_connection, parent_of
 from .._workspace.changes import some
+from .._workspace.connections import database_of
 from .._workspace.overlay import ANCESTORS
 
 if TYPE_CHECKING:
@@ -24,6 +27,8 @@ if TYPE_CHECKING:
 
 _TEMPORARY_TABLE = re.compile(r"temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+)?(\w+)")
 _MAY_EMPTY = re.compile(r"(?i)\b(?:drop|replace|truncate|delete)\b")
+_MAKES_TEMPORARY = re.compile(r"(?i)\breplace\s+temp(?:orary)?\s")
+_DEFAULT = "DuckDB's default database"
 _ROW_WRITES = ("insert", "update", "delete", "*")
 
 _lock = process_lock()
@@ -31,38 +36,63 @@ _started: weakref.WeakSet[Writes] = weakref.WeakSet()  # and unfinished
 
 
 class Place(NamedTuple):
-    """A file or a table. `connection` is the id of the one to a database in memory."""
+    """A file or a table. `connection` is the id of the one by which a database is shared."""
 
     name: str
     connection: int = 0
 
 
+class _Table(NamedTuple):
+    """A table or a view. Its database is a path, an address, or a variable and its object's id."""
+
+    database: str
+    connection: int
+    name: str
+
+
 @dataclass
-class SeenWrites:
-    """Holds what an agent's own code was seen to write, which a comparison cannot tell."""
+class SeenActions:
+    """Holds what an agent's own code was seen to do, which a comparison cannot tell."""
 
-    files: set[str] = field(default_factory=set)  # by native code or a worker
+    files: set[str] = field(default_factory=set)  # written by native code or a worker
     databases: set[str] = field(default_factory=set)  # the files of those that it opened
-    tables: set[tuple[str, int, str]] = field(default_factory=set)  # database, connection, table
+    tables: set[_Table] = field(default_factory=set)  # replaced
+    temporary: dict[_Table, int] = field(default_factory=dict)  # each with the step that made it
+    reused: set[_Table] = field(default_factory=set)  # the temporary ones that a later step named
+    seeds: set[int] = field(default_factory=set)
 
-    def observe(self, kind: str, target: Any, workspace: dict[str, Any]) -> None:
+    def observe(self, kind: str, target: Any, workspace: dict[str, Any], step: int) -> None:
         """Take one of the actions that `_system/audit.py` lists."""
         if kind == "wrote":
             self.files.add(target)
         elif kind == "open_database":
             self.databases.add(target[1])
-        elif kind == "query" and _MAY_EMPTY.search(target[1]):
-            from .._analysis.sql import emptied_tables
+        elif kind == "fixed_seed":
+            self.seeds.add(target)
+        elif kind == "query":
+            self._note_query(*target, workspace=workspace, step=step)
 
-            if tables := emptied_tables(target[1]):
-                for database, connection in _database_names(target[0], workspace):
-                    self.tables.update((database, connection, table) for table in tables)
-
-    def add(self, other: SeenWrites) -> None:
-        """Add what a worker has seen."""
+    def add(self, other: SeenActions) -> None:
+        """Add what a worker has seen. Its temporary tables are its own."""
         self.files |= other.files
         self.databases |= other.databases
         self.tables |= other.tables
+        self.seeds |= other.seeds
+
+    def _note_query(self, source: Any, sql: str, *, workspace: dict[str, Any], step: int) -> None:
+        from .._analysis.sql import emptied_tables
+
+        for name in emptied_tables(sql) if _MAY_EMPTY.search(sql) else ():
+            is_temporary = bool(_MAKES_TEMPORARY.search(sql))
+            # Each cursor of DuckDB's has temporary tables of its own.
+            owner = source if is_temporary or isinstance(source, str) else parent_of(source)
+            found = _variable_of(owner, workspace)
+            if found and (is_temporary or found[0] == _DEFAULT):
+                self.temporary[_Table(*found, name)] = step
+            elif not is_temporary and (found := found or _location_of(owner)):
+                self.tables.add(_Table(*found, name))
+        earlier = (table for table, made in self.temporary.items() if made < step)
+        self.reused.update(table for table in earlier if table.name in words(sql.lower()))
 
 
 class Writes:
@@ -102,8 +132,8 @@ class Writes:
 
 def _places_written(turn: Turn) -> dict[Place, object]:
     """Return the files that a turn has written, and the database tables that it has replaced."""
-    checkpoint, seen = turn.checkpoint, turn.seen_writes
-    if not (checkpoint.has_written or seen.files or seen.tables):
+    checkpoint, seen = turn.checkpoint, turn.seen_actions
+    if not (checkpoint.has_written or seen.files or seen.tables or seen.temporary):
         return {}
     effects = [effect for act in turn.acts for effect in act.effects]
     files = {*checkpoint.written_files(), *seen.files}
@@ -120,11 +150,8 @@ def _places_written(turn: Turn) -> dict[Place, object]:
         for path in sorted(files)
         if not os.path.isdir(path)
     }
-    tables = seen.tables | _tables_in_code(turn, databases, effects)
-    temporary = _TEMPORARY_TABLE.findall("\n".join(turn.record.code).lower()) if tables else ()
-    for database, connection, table in sorted(tables):
-        if table not in temporary:
-            places[Place(f"table {table} of {_shown(turn, database)}", connection)] = len(turn.acts)
+    for database, connection, name in sorted(_tables_replaced(turn, databases, effects)):
+        places[Place(f"table {name} of {_shown(turn, database)}", connection)] = len(turn.acts)
     return places
 
 
@@ -133,49 +160,60 @@ def _its_own(turn: Turn, files: set[str], effects: list[Effect]) -> set[str]:
     if not any(effect.native or effect.category == "process" for effect in effects):
         return files
     targets = {e.path for e in effects if e.category in ("file_write", "file_delete") and e.path}
-    targets |= turn.checkpoint.announced | turn.seen_writes.files
+    targets |= turn.checkpoint.announced | turn.seen_actions.files
     calls = (call for message in turn.record.messages for call in message.tool_calls)
     said = str([*(call.arguments for call in calls), *(effect.command for effect in effects)])
     return {path for path in files if path in targets or os.path.basename(path) in said}
 
 
-def _tables_in_code(
-    turn: Turn, databases: set[str], effects: list[Effect]
-) -> set[tuple[str, int, str]]:
-    """Read from a turn's code which tables it replaced, in the databases that it changed.
+def _tables_replaced(turn: Turn, databases: set[str], effects: list[Effect]) -> set[_Table]:
+    """Return the tables that a turn has replaced, and the temporary ones that another may have."""
+    seen = turn.seen_actions
+    tables = seen.tables | _tables_in_code(turn, databases, effects)
+    temporary = _TEMPORARY_TABLE.findall("\n".join(turn.record.code).lower()) if tables else ()
+    lasting = {table for table in tables if table.name not in temporary}
+    return lasting | (seen.reused if turn.runs_alone else set(seen.temporary))
+
+
+def _tables_in_code(turn: Turn, databases: set[str], effects: list[Effect]) -> set[_Table]:
+    """Read from a turn's code which tables it replaced, in the SQLite databases that it changed.
 
     SQLite shows no statement of the user's own connections, and in the rows a replacement looks
     like an update.
     """
-    changes = turn.checkpoint.variables.databases.values()
+    changes = list(turn.checkpoint.variables.databases.values())
+    in_duckdb = {one.path for one in changes if database_of(one.connection) == "duckdb"}
+    changes = [one for one in changes if database_of(one.connection) != "duckdb"]
     tables = {effect.emptied for effect in effects if effect.emptied}
     # On threads, the changes that a child sees include those of the others.
     only_replaces = all(effect.emptied for effect in effects if effect.sql in _ROW_WRITES)
     if "*" in tables and only_replaces and turn.runs_alone:
         tables |= {key[-1].lower() for one in changes for key in one.other if key[0] == "table"}
     tables.discard("*")
-    names = [(path, 0) for path in databases]
-    for change in (one for one in changes if tables and not one.path):
-        names += _variables_of(change.connection, turn.workspace)
-    return {(*name, table) for name in names for table in tables}
+    names = [(path, 0) for path in databases - in_duckdb]
+    in_memory = (one.connection for one in changes if tables and not one.path)
+    names += filter(None, (_variable_of(one, turn.workspace) for one in in_memory))
+    return {_Table(*name, table) for name in names for table in tables}
 
 
-def _database_names(source: Any, workspace: dict[str, Any]) -> list[tuple[str, int]]:
-    """Name a database by its path or address, or by the variables of a DuckDB one in memory."""
+def _variable_of(source: Any, workspace: dict[str, Any]) -> tuple[str, int] | None:
+    """Return the name and id of a connection or an engine that other agents can have too."""
     if isinstance(source, str):
-        return [(source, 0)]
+        return None
+    if database_of(source) == "duckdb" and source is default_connection():
+        return _DEFAULT, id(source)
+    shared = workspace[ANCESTORS][0] if ANCESTORS in workspace else workspace
+    return next(((name, id(obj)) for name, obj in shared.copy().items() if obj is source), None)
+
+
+def _location_of(source: Any) -> tuple[str, int] | None:
+    """Return a database's path or address, or None if it is in memory."""
     from .._workspace.undo.databases import duckdb
 
     with contextlib.suppress(Exception):  # then the statement fails too
-        if path := duckdb.path_of(source):
-            return [(path, 0)]
-    return _variables_of(source, workspace)
-
-
-def _variables_of(connection: Any, workspace: dict[str, Any]) -> list[tuple[str, int]]:
-    """List the variables that hold a connection which other agents can have too."""
-    shared = workspace[ANCESTORS][0] if ANCESTORS in workspace else workspace
-    return [(name, id(obj)) for name, obj in shared.copy().items() if obj is connection][:1]
+        if database_of(source) == "duckdb":
+            source = duckdb.path_of(source)
+    return (source, 0) if source and isinstance(source, str) else None
 
 
 def _shown(turn: Turn, path: str) -> str:

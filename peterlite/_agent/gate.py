@@ -33,7 +33,7 @@ from .._workspace.privacy import SchemaFilter
 from .._workspace.process_state import ProcessState
 from .._workspace.undo import Checkpoint, Move, restore
 from .._workspace.undo.watch import open_watches
-from .collisions import SeenWrites
+from .collisions import SeenActions
 from .specs import Hook, Policy
 
 if TYPE_CHECKING:
@@ -155,7 +155,7 @@ class Gate:
         self.figures: list[Figure] = []
         self.caveat = ""  # a warning that one of the calls has attached to the result
         self.acts: list[Attempt] = []  # code that it or a sub-agent ran, and calls that succeeded
-        self.seen_writes = SeenWrites()
+        self.seen_actions = SeenActions()
         self.state: dict[object, Any] = {}  # for extensions
 
         self.question: Question | None = None  # pending, until `answer` is set

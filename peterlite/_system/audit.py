@@ -20,7 +20,7 @@ from .._core.concurrency import Scope
 #   search: a resolved folder or pattern, all of whose files native code reads
 #   fill: a resolved folder, in which native code makes the files of a dataset
 #   wrote: a resolved path in such a folder, afterwards
-#   query: a database's path, address or DuckDB connection, and SQL that it is about to run
+#   query: a database's path, address, connection or engine, and SQL that it is about to run
 #   statement: SQL that a library is about to send to a database
 #   list: a resolved folder     glob: an absolute pattern
 #   database: a connection and the SQL, or None, with which it is about to be changed
@@ -28,6 +28,7 @@ from .._core.concurrency import Scope
 #   open_database: the library, and the file's resolved path
 #   names: texts that native code is given, and may take for paths or patterns
 #   seed: the name of a module whose shared random generator is being set
+#   fixed_seed: a number with which code that is no library's seeds a generator
 #   process: a command line or its words, and the folder where it runs
 #   admitted: the same, of a helper's process, which has passed the gate by itself
 #   started: its Popen, afterwards     uncaptured: None, if it prints to the real stream
@@ -44,6 +45,7 @@ HARMLESS = (
     "database",
     "open_database",
     "seed",
+    "fixed_seed",
     "names",
     "fill",
     "wrote",

@@ -21,6 +21,7 @@ from types import MethodType
 from typing import Any, NamedTuple
 
 from .._core.concurrency import process_lock
+from .._core.errors import is_installed, is_ours
 from . import secrets, thread_errors
 from .audit import add_hook, database, is_watching, report, resolved, unobserved
 from .files import version
@@ -350,17 +351,20 @@ def _stand_in(original: Any, make: Callable[..., Any]) -> type:
 
 def _native(action: str, place: int, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Report the paths or URLs among a native function's arguments, then call it."""
+    given = [*args[place : place + 1], *(kwargs.get(name) for name in _PATH_NAMES)]
+    # polars takes the folder for its partitions inside an object.
+    partitions = (getattr(one, "_pl_partition_by", None) for one in given)
+    folders = [one.base_path for one in partitions if one]
     actions = [action]
-    if action == "fill" or (action == "write" and kwargs.get("partition_by")):
+    if action == "fill" or (action == "write" and (folders or kwargs.get("partition_by"))):
         actions = ["write", "fill"]
     elif action == "open":
         mode = set(str((args[place + 1] if len(args) > place + 1 else kwargs.get("mode")) or "r"))
         actions = ["read"] if mode.isdisjoint("wx") else []
         if mode & set("wax+"):
             actions.append("write")
-    given = [*args[place : place + 1], *(kwargs.get(name) for name in _PATH_NAMES)]
     filled = []
-    for path in _texts(given):
+    for path in _texts([given, folders]):
         text = os.path.expanduser(path).removeprefix("file://")
         if "://" in text:
             report("connect", text)
@@ -377,7 +381,7 @@ def _native(action: str, place: int, original: Any, /, *args: Any, **kwargs: Any
 
 @contextlib.contextmanager
 def _reporting_files_in(folders: list[str]) -> Iterator[None]:
-    """Report the files that a call writes in these folders. Calls on one folder take turns."""
+    """Report the files that a call writes or deletes in these folders. Such calls take turns."""
     with contextlib.ExitStack() as stack:
         for folder in sorted(folders):
             with _patching:
@@ -387,7 +391,7 @@ def _reporting_files_in(folders: list[str]) -> Iterator[None]:
         if before:
             time.sleep(_CLOCK_TICK)  # or a file that was just written could keep its time
         yield
-        for path, _ in _versions_in(folders) - before:
+        for path, _ in _versions_in(folders) ^ before:
             report("wrote", path)
 
 
@@ -449,17 +453,25 @@ def _duckdb_write(write: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _duckdb_no_table(call: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Report a call that changes a transaction or a view. As with BEGIN, no table is named."""
-    _report_change(args, kwargs, "BEGIN", is_commit=call.__name__ == "commit")
+    view = next(_texts([args[:2], kwargs]), "") if call.__name__ == "register" else ""
+    query = f'CREATE OR REPLACE TEMP VIEW "{view}"' if view else ""
+    _report_change(args, kwargs, "BEGIN", is_commit=call.__name__ == "commit", query=query)
     return call(*args, **kwargs)
 
 
-def _report_change(args: tuple[Any, ...], kwargs: Any, sql: str, *, is_commit: bool) -> None:
-    """Report a statement. A cursor's commit can change any table that its connection sees."""
+def _report_change(
+    args: tuple[Any, ...], kwargs: Any, sql: str, *, is_commit: bool, query: str = ""
+) -> None:
+    """Report a statement, or a call that does the work of `query`.
+
+    A cursor's commit can change any table that its connection sees.
+    """
     is_cursors = is_commit and any(arg in _parents for arg in args[:1])
     connection = _connection_in(args, kwargs)
     report("database", (connection, None if is_cursors else sql))
     if connection is not None:
-        report("query", (connection, sql))
+        is_method = args and type(args[0]) is type(connection)
+        report("query", (args[0] if is_method else connection, query or sql))
 
 
 def _duckdb_cursor(cursor: Any, connection: Any, /) -> Any:
@@ -519,16 +531,30 @@ def _sqlite_connect(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _sqlalchemy_statement(run: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Report a statement, which follows the connection, its dialect and a constructor."""
-    sql, url = str(args[3]), args[0].engine.url
+    sql, engine = str(args[3]), args[0].engine
     report("statement", sql)
-    if url.host or url.query.get("host"):  # a server; SQLite and DuckDB report their own
-        report("query", (f"{url.host or url.query['host']}/{url.database or ''}", sql))
+    if host := engine.url.host or engine.url.query.get("host"):
+        report("query", (f"{host}/{engine.url.database or ''}", sql))
+    elif engine.name == "sqlite":  # DuckDB reports its own
+        is_file = os.path.isfile(engine.url.database or "")
+        report("query", (resolved(engine.url.database) if is_file else engine, sql))
     return run(*args, **kwargs)
 
 
 def _seed(module: str, seed: Any, /, *args: Any, **kwargs: Any) -> Any:
     report("seed", module)
-    return seed(*args, **kwargs)
+    return _take_seed(seed, *args, **kwargs)
+
+
+def _take_seed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Report the number that a generator is seeded with, unless a library chose it."""
+    frame = sys._getframe()
+    while frame.f_back and is_ours(frame.f_code.co_filename):
+        frame = frame.f_back
+    for seed in (*args[:1], *kwargs.values()):
+        if isinstance(seed, int) and not is_installed(frame.f_code.co_filename):
+            report("fixed_seed", seed)
+    return function(*args, **kwargs)
 
 
 _RELATION_WRITES = "create to_table insert insert_into update create_view to_view"
@@ -553,7 +579,10 @@ _OTHERS: dict[str, list[tuple[Any, str]]] = {
     ],
     "os": [(run_command, "system")],
     "random": [(functools.partial(_seed, "random"), "seed setstate")],
-    "numpy.random": [(functools.partial(_seed, "numpy.random"), "seed set_state")],
+    "numpy.random": [
+        (functools.partial(_seed, "numpy.random"), "seed set_state"),
+        (_take_seed, "default_rng"),
+    ],
     "joblib": [(worker_environment, "parallel.LokyBackend._prepare_worker_env")],
     "sqlite3": [(_sqlite_connect, "connect dbapi2.connect")],
     "sqlalchemy": [(_sqlalchemy_statement, "engine.Connection._execute_context")],

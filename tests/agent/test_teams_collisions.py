@@ -561,7 +561,9 @@ def test_children_that_replace_a_table_of_a_computed_name_collide():
 def test_new_generators_neither_follow_nor_disturb_a_seed_for_random():
     code = "random.seed(item * 0); rng = np.random.default_rng(); np.random.RandomState(item)\n"
     code += "peter.result([random.random(), rng.random()])"
-    first, second = fan_out(scripted(code), workspace={"random": random, "np": np}).value.values()
+    with pytest.warns(PeterWarning, match="same seed"):
+        s = fan_out(scripted(code), workspace={"random": random, "np": np})
+    first, second = s.value.values()
     assert first[0] == second[0] == random.Random(0).random() and first[1] != second[1]
 
 
@@ -686,6 +688,66 @@ def test_children_that_replace_a_table_of_a_computed_name_collide_anywhere(backe
     store("rows.to_sql('r', db, if_exists='append')", "inline")
     with pytest.warns(PeterWarning, match="of 0, 1 wrote to table r of r.db, so"):
         store(statement, backend)
+
+
+@pytest.mark.parametrize("backend", ["thread", "process"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "pd.DataFrame(rows).to_parquet('out', partition_cols=['k'], "
+        "existing_data_behavior='delete_matching')",
+        "pl.LazyFrame(rows).sink_parquet(pl.PartitionBy('out', key='k'), mkdir=True)",
+    ],
+)
+def test_other_ways_to_overwrite_a_partition_are_reported(backend, code):
+    if not hasattr(pytest.importorskip("polars"), "PartitionBy"):
+        pytest.skip("This polars has no PartitionBy.")
+    model = scripted(f"import pandas as pd, polars as pl\nrows = dict(k=[7], x=[item])\n{code}")
+    with pytest.warns(PeterWarning, match="wrote to out/k=7"):
+        peter("Go.", [1, 2], parallel=1, model=model, mode="yolo", backend=backend, workspace={})
+
+
+@pytest.mark.parametrize(
+    ("connection", "load"),
+    [
+        ("duckdb", "sql('create or replace table shop as from item')"),
+        ("con", "register('shop', item)"),
+        ("con", "execute('create or replace temp table shop as from item')"),
+    ],
+)
+def test_a_name_in_a_shared_duckdb_collides_if_a_later_step_uses_it(connection, load):
+    duckdb = pytest.importorskip("duckdb")
+    steps = f"{connection}.{load}", f"peter.result({connection}.sql('from shop').fetchall())"
+    frames = [pd.DataFrame({"x": [n]}) for n in (1, 2)]
+    with duckdb.connect() as con:
+        workspace = {"con": con, "duckdb": duckdb}
+        with pytest.warns(PeterWarning, match="table shop of"):
+            fan_out(scripted(*steps), frames, workspace=workspace)
+        s = fan_out(scripted("\n".join(steps)), frames, workspace=workspace)
+    duckdb.sql("drop table if exists shop")
+    assert (s.value, s.reason) == ({0: [(1,)], 1: [(2,)]}, None)
+
+
+@pytest.mark.parametrize("url", ["sqlite://", "sqlite:///a.db"])
+def test_children_that_empty_a_table_through_sqlalchemy_collide(url):
+    sa = pytest.importorskip("sqlalchemy")
+    engine, table = sa.create_engine(url), sa.Table("r", sa.MetaData(), sa.Column("x", sa.Integer))
+    table.create(engine)
+    code = "with engine.begin() as db:\n    db.execute(table.delete())\n"
+    code += "    db.execute(table.insert().values(x=item))"
+    with pytest.warns(PeterWarning, match="table r of"):
+        fan_out(scripted(code), workspace={"engine": engine, "table": table})
+    engine.dispose()
+
+
+@pytest.mark.parametrize("call", ["simulate(item)", "simulate(item, cfg['seed'])"])
+def test_a_seed_inside_the_users_function_is_reported(backend, call):
+    workspace = {"np": np, "cfg": {"seed": 3}}
+    exec("def simulate(mu, seed=42): return np.random.default_rng(seed).normal(mu)", workspace)
+    options = {"backend": backend, "workspace": workspace}
+    with pytest.warns(PeterWarning, match="same seed"):
+        fan_out(scripted(f"peter.result({call})"), **options)
+    assert not fan_out(scripted("peter.result(simulate(0, item))"), **options).reason
 
 
 def test_on_threads_a_computed_table_in_a_shared_duckdb_is_reported():

@@ -276,7 +276,7 @@ class RemoteMember(Member):
         self._worker_has_variables = self._link.remembers
         self.runs_here |= report["pid"] == os.getpid()
         self.streams = report["streams"]
-        report["writes"].files.update(path for path, *_ in report["files"])
+        report["seen"].files.update(path for path, *_ in report["files"])
         self.checkpoint.announced |= report["announced"]
         for action in report["untold"]:
             context.record_for_undo(*action)
@@ -289,7 +289,7 @@ class RemoteMember(Member):
             vars(self.schema_filter).update(vars(report["schema_filter"]))
         for turn in (self, *self.ancestors):
             turn.acts += report["acts"]
-            turn.seen_writes.add(report["writes"])
+            turn.seen_actions.add(report["seen"])
             turn.checkpoint.notes |= report["notes"]
             for changed in report["files"]:
                 turn.checkpoint.adopt_file(*changed)

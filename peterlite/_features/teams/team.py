@@ -339,7 +339,7 @@ class Team(Turn):
             return
         turn.writes.update(turn)
         child.places = list(turn.writes.places)
-        child.seeds = lost_work.fixed_seeds(turn)
+        child.seeds = lost_work.fixed_seeds(turn) | turn.seen_actions.seeds
         child.seeded_numbers = lost_work.seeded_numbers(turn)
         if not error and turn.policy.mode != "plan":
             child.exports, child.discarded = turn.exports(), lost_work.discarded_inputs(turn)

@@ -160,7 +160,7 @@ class Worker:
             "streams": streams,
             "with_sources": self._sources.names,
             "worked_on": self._sources.worked_on(),
-            "writes": gate.seen_writes,
+            "seen": gate.seen_actions,
             "untold": context.untold,
             "acts": acts,
             "traces": self._traces.kept,
@@ -277,7 +277,7 @@ class _WorkerCall(GatedCall):
         if os.getpid() != self._process_id:  # a forked child cannot reach the parent
             return
         may_write = kind in audit.NATIVE and native_targets(kind, target) is not None
-        self.gate.seen_writes.observe(kind, target, {})
+        self.gate.seen_actions.observe(kind, target, {}, 0)
         if (may_write or kind in audit.CHANGES) and self._ask and not self._saved:
             self._ask("file", kind, target)
         elif may_write:
