@@ -17,6 +17,7 @@ from .paths import (
     PathContext,
     file_effect,
     inside,
+    listing_effect,
     named_effect,
     resolve,
     secret_read,
@@ -455,6 +456,17 @@ class ShellReader(Shell):
             self.command.startswith("rg") and not self.is_piped
         ):
             self.touch("read", [os.path.join(path, "**") for path in paths or ["."]])
+
+    def _list(self, given: Arguments) -> None:
+        if not given.operands:
+            self._echo(Arguments(["*"], {}, ["*"]))
+
+    def _echo(self, given: Arguments) -> None:
+        patterns = [word for word in given.operands if "*" in word or "?" in word]
+        for folder, word in product(self.folders, patterns):
+            self.spend(1)
+            pattern = resolve(word, self.path_context._replace(cwd=folder))
+            self.note(listing_effect(pattern, self.path_context))
 
     def _jq(self, given: Arguments) -> None:
         if any(re.search(r"\$ENV|\benv\b", word) for word in given.words):

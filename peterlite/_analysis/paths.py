@@ -17,6 +17,7 @@ ANY_FILE = Effect(  # not even the guard will see which, so every rule against a
     path="*",
     native=True,
 )
+LISTING = "(listing)"  # the function of an effect that shows the names of files
 CLEARS_WORKSPACE = Effect(4, "critical", "may delete every variable in the workspace")
 
 # These see paths in lower case, with forward slashes. Compiling them would slow every start.
@@ -117,6 +118,12 @@ def file_effect(action: Action, path: str, path_context: PathContext, verb: str 
         if re.search(pattern, tail):
             return effect._replace(level=3, text=f"{text}, {what}")
     return effect if ours else effect._replace(level=3, text=f"{text}, outside the project")
+
+
+def listing_effect(pattern: str, path_context: PathContext) -> Effect:
+    """Describe a look at the names that fit a pattern. No rule on a path covers it."""
+    text = f"lists {shown_path(pattern, path_context.project)}"
+    return Effect(0, "read", text, function=LISTING, name=pattern)
 
 
 def instructs_agents(path: str) -> bool:

@@ -180,5 +180,6 @@ def _file_action(verb: str, before: str, earlier: str) -> Action | None:
         return "write"
     if (verb, before) in (("copy", "to"), ("attach", "exists")):
         return "write"
-    reader = before == "(" and (earlier.startswith("read_") or earlier.endswith("_scan"))
+    takes_files = earlier == "glob" or earlier.startswith("read_") or earlier.endswith("_scan")
+    reader = before == "(" and takes_files
     return "read" if reader or before in ("from", "join") else None

@@ -17,6 +17,7 @@ from .._analysis.paths import (
     file_effect,
     inside,
     instructs_agents,
+    listing_effect,
     secret_sent,
     shown_path,
     variable_effect,
@@ -211,6 +212,8 @@ class Guard:
             return _process_effects(target[0], path_context._replace(cwd=target[1])), []
         if kind == "sql" or (kind == "statement" and self._policy.rules):
             return self._sql_effects(target, opens_files=kind == "sql")
+        if kind == "list":
+            return [], [listing_effect(os.path.join(target, "*"), path_context)]
         if kind == "search":
             return [], self._reads_below(target)
         effect = _other_effect(kind, target, path_context)

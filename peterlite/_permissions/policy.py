@@ -127,7 +127,8 @@ class PermissionPolicy:
     def refusal(self, verdict: Verdict, *, schema_only: bool) -> str:
         """Word a refusal for the model. `schema_only` omits the finding, which can hold data."""
         effect = verdict.effects[0]
-        what = "" if schema_only or not effect.text else f" It {effect.text}."
+        is_quoted = not schema_only and all(rule.may_quote(effect) for rule in verdict.rules)
+        what = f" It {effect.text}." if is_quoted and effect.text else ""
         if verdict.rules:
             return f"Refused by {verdict.rules[0]}.{what} {verdict.rules[0].why}".strip()
         if self.mode == "plan":

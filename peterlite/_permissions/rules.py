@@ -230,6 +230,10 @@ class Rule(Spec):
             attempts.append(attempt._replace(tool=effect.tool))
         return any(self.pattern.covers(effect, one, strict=True) for one in attempts)
 
+    def may_quote(self, effect: Effect) -> bool:
+        """Tell whether a refusal by this rule may say what the effect does."""
+        return True
+
     def as_checked(self) -> Rule:
         """Return a copy for a session that may lack the tools that the rule names."""
         rule = copy.copy(self)

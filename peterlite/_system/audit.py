@@ -39,7 +39,6 @@ CHANGES = ("write", "delete", "move", "may_write")
 NATIVE = ("process", "sql", "fill")  # may change files that no other action names
 # No rule limits these.
 HARMLESS = (
-    "list",
     "glob",
     "database",
     "open_database",
