@@ -60,6 +60,7 @@ def ann_and_bob(org, **options):
         "import glob\nprint([open(name).read() for name in glob.glob('*/*.csv')])",
         "import pandas as pd\npd.read_csv('out/report.csv')",
         "import duckdb\nduckdb.connect().sql(\"FROM 'out/*.csv'\").fetchall()",
+        "import duckdb\nduckdb.connect().sql(\"FROM glob('out/*')\").fetchall()",
         "peter.read('out/report.csv')",
         "peter.sh('cat out/*.csv')",
         "peter.sh('grep -r 44 out')",
@@ -84,6 +85,7 @@ def test_a_file_is_refused_to_another_actor(opened, code):
     ann.run(WRITE)
     said = bob.run(code)
     assert REFUSED in said and "4417" not in said
+    assert "report" in code or "report" not in said
     assert ann.run(READ) == "n\n4417"
 
 
@@ -101,36 +103,151 @@ def test_a_star_does_not_reach_into_a_folder(opened, code):
     assert "4400" in bob.run(code)
 
 
+IMPORTS = "import glob, os, shutil\nfrom pathlib import Path\n"
+
+
+def in_shell(*commands):
+    return [posix_only(f"peter.sh({command!r})") for command in commands]
+
+
 @pytest.mark.parametrize(
     "code",
     [
-        "import glob\nglob.glob('out/*.csv')",
-        "import glob\nlist(glob.iglob('out/**', recursive=True))",
-        posix_only("peter.sh('ls out/*.csv')"),
-        posix_only("peter.sh('du -sh out/*')"),
+        "glob.glob('out/*.csv')",
+        "list(glob.iglob('OUT/**'.lower(), recursive=True))",
+        "os.listdir('out')",
+        "list(os.scandir('out'))",
+        "list(os.walk('.'))",
+        "list(Path('out').iterdir())",
+        "list(Path().rglob('*.csv'))",
+        "import asyncio\nawait asyncio.to_thread(os.listdir, 'out')",
+        posix_only("import subprocess\nsubprocess.check_output(['ls'], cwd='out')"),
+        *in_shell("ls out", "ls out/*.csv", "ls *", "ls -lR", "cd out && ls", "tree -L 2"),
+        *in_shell("du -sh out/*", "du -a -d 2", "find", "find . -name '*.csv'", "git status -uall"),
+        *in_shell("echo out/*", "for f in out/*; do echo $f; done"),
     ],
 )
-def test_names_are_shared(opened, code):
+def test_a_listing_of_anothers_files_is_refused(opened, code):
     ann, bob = ann_and_bob(opened())
     ann.run(WRITE)
-    said = bob.run(code)
-    assert "report.csv" in said and REFUSED not in said
+    said = bob.run(IMPORTS + code)
+    assert REFUSED in said and "peter.ls" in said and "report" not in said
+    assert REFUSED not in ann.run(IMPORTS + code)
 
 
 @pytest.mark.parametrize(
-    ("folder", "is_shared"), [("exports", False), (".library", True), ("Caches", True)]
+    "code",
+    [
+        "glob.glob('data/*.csv')",
+        "list(os.walk('data'))",
+        "peter.ls('data')",
+        "peter.find('*.csv')",
+        *in_shell("ls data", "ls", "find data", "du -a -d 1 data", "echo data/*"),
+        posix_only("import subprocess\nsubprocess.check_output(['ls'], cwd='data')"),
+    ],
 )
-def test_a_file_outside_the_project_is_claimed_unless_it_is_a_librarys(
-    opened, tmp_path_factory, folder, is_shared
-):
-    file = tmp_path_factory.mktemp("outside") / folder / "report.csv"
-    file.parent.mkdir()
+def test_other_listings_run(opened, code):
+    Path("data").mkdir()
+    Path("data/prices.csv").write_text("n\n44")
     ann, bob = ann_and_bob(opened())
-    write, read = f"open({str(file)!r}, 'w').write('4417')", f"open({str(file)!r}).read()"
-    ann.run(write)
-    said = bob.run(read)
-    assert said == "'4417'" if is_shared else REFUSED in said
-    assert ann.run(read) == "'4417'"
+    ann.run(WRITE)
+    said = bob.run(IMPORTS + code)
+    assert "data" in said or "prices.csv" in said
+    assert REFUSED not in said and "report" not in said
+
+
+def test_the_description_of_a_folder_names_no_file_of_anothers(reopen):
+    model = agent_model(run_what_is_said)
+    ann, bob = ann_and_bob(reopen(models=[model], approve=lambda approval: True))
+    ann.run(WRITE)
+    earlier = len(model.requests)
+    bob.run(f"{IMPORTS}folder = Path('out')\nfolder")
+    bob.run("peter.help(folder)")
+    bob.run("peter('Look.', folder).text")
+    assert "report.csv" not in repr(model.requests[earlier:])
+
+
+def test_two_actors_do_ordinary_work_in_one_folder(opened, monkeypatch):
+    for library in ("pandas", "pyarrow", "matplotlib"):
+        pytest.importorskip(library)
+    Path("data").mkdir()
+    Path("data/prices.csv").write_text("shop,n\na,40\nb,4")
+    monkeypatch.syspath_prepend(os.getcwd())
+    for caller in ann_and_bob(opened()):
+        Path(f"tools_of_{caller.name}.py").write_text("RATE = 2")
+        said = caller.run(f"""\
+import glob, importlib.metadata, tempfile
+import matplotlib.pyplot as plt, pandas as pd
+from peterlite import FakeModel
+from tools_of_{caller.name} import RATE
+importlib.metadata.version('pandas')
+df = pd.read_csv(glob.glob('data/*.csv')[0])
+df.plot().figure.savefig('{caller.name}.png')
+plt.close()
+df.to_parquet('{caller.name}', partition_cols=['shop'])
+with tempfile.TemporaryDirectory() as folder:
+    df.to_csv(folder + '/copy.csv')
+peter('Greet.', model=FakeModel(['Hello.']))
+print(pd.read_parquet('{caller.name}').n.sum() * RATE)""")
+        assert said.startswith("88") and REFUSED not in said
+
+
+@pytest.fixture(params=[".hidden", "Caches"])
+def cache(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("outside") / request.param
+    folder.mkdir()
+    return folder
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "open(folder + '/a.npy', 'w').write('4417')",
+        "Path(folder, 'a.npy').write_text('4417')",
+        "peter.write(folder + '/a.npy', '4417')",
+        "import pandas as pd\npd.DataFrame({'n': [4417]}).to_csv(Path(folder) / 'a.npy')",
+        "import pandas as pd\npd.DataFrame({'n': [4417]}).to_parquet(folder + '/a.npy')",
+        "import numpy as np\nnp.save(folder + '/a', [4417])",
+        "os.mkdir('x')\nopen('x/a.npy', 'w').close()\n"
+        "shutil.copytree('x', folder, dirs_exist_ok=True)",
+        "import duckdb\nduckdb.connect().sql(f\"COPY (SELECT 4417) TO '{folder}/a.npy'\")",
+        "from concurrent.futures import ThreadPoolExecutor as Pool\n"
+        "with Pool() as pool:\n    pool.submit(lambda: Path(folder, 'a.npy').write_text('4417'))",
+        "import asyncio\nawait asyncio.to_thread(Path(folder, 'a.npy').write_text, '4417')",
+        posix_only("peter.sh(f'echo 4417 > {folder}/a.npy')"),
+    ],
+)
+def test_a_file_that_code_puts_in_a_cache_folder_is_claimed(opened, cache, code):
+    ann, bob = ann_and_bob(opened())
+    ann.run(f"{IMPORTS}folder = {str(cache)[::-1]!r}[::-1]\n{code}")
+    read = f"open({str(cache / 'a.npy')!r}, 'rb').close()"
+    assert REFUSED in bob.run(read)
+    assert REFUSED in bob.run(f"import os\nos.listdir({str(cache)!r})")
+    assert ann.run(read) == "(no output)"
+
+
+def test_a_dataset_in_a_cache_folder_is_claimed(opened, cache):
+    pytest.importorskip("pyarrow")
+    ann, bob = ann_and_bob(opened())
+    start = f"import pandas as pd\nfolder = {str(cache / 'sales')!r}\n"
+    ann.run(start + "pd.DataFrame({'n': [4417], 'k': 1}).to_parquet(folder, partition_cols=['k'])")
+    assert REFUSED in bob.run(start + "pd.read_parquet(folder)")
+    assert "4417" in ann.run(start + "pd.read_parquet(folder)")
+
+
+def test_what_a_library_caches_stays_shared(opened, cache, monkeypatch):
+    Path(f"samples{len(cache.name)}.py").write_text(f"""\
+from pathlib import Path
+def load(name, folder=None):
+    folder = folder or {str(cache)!r}
+    file = Path(folder, name + '.csv')
+    if not file.exists():
+        file.write_text('4400')
+    return file.read_text()""")
+    monkeypatch.syspath_prepend(os.getcwd())
+    for caller in ann_and_bob(opened()):
+        said = caller.run(f"from samples{len(cache.name)} import load\nprint(load('tips'))")
+        assert said.startswith("4400") and REFUSED not in said
 
 
 @pytest.mark.parametrize(

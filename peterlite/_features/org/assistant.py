@@ -9,7 +9,7 @@ import re
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,16 +20,17 @@ from ..._agent.background import ApprovalQueue
 from ..._agent.tool_runner import ToolRunner
 from ..._core.concurrency import Cancel, Cancelled, raise_in, thread_frames
 from ..._core.errors import RefusedError, UsageError, choose, expect, unknown
+from ..._core.extensions import Spec
 from ..._core.messages import ToolCall
 from ..._core.model import Model
 from ..._core.tools import Outcome, Tool, failure, tool
 from ..._permissions.approval import Allow, Approval, Deny
 from ..._permissions.policy import MODES
-from ..._permissions.rules import Rule
 from ..._system.places import project_root
 from ..._system.secrets import redact_json
 from ..._tools.python import PYTHON
 from ..._workspace.changes import Changes, TableDiff
+from ..._workspace.describe import Describer
 from ..._workspace.execute import is_agent_code
 from ..._workspace.figures import Figure
 from ..._workspace.output import Outputs
@@ -38,7 +39,7 @@ from ..looper.records import Shown, ThreadEvent, new_id
 from ..looper.schedule import Limits, spawn
 from ..looper.turn import LooperTurn, RequestSetup, current, refused
 from ..mcp.source import RemoteTool, call_risk, prepared_arguments
-from .claims import Claimant, Claims, DatabaseRule, ProcessRule
+from .claims import Claimant, Claims, DatabaseRule, ListingRule, ProcessRule
 from .hub import Actor, calling
 from .manager import TOOLS
 
@@ -451,10 +452,12 @@ class Assistant(Looper):
             finally:
                 lock.release(turn)
 
-        rules: tuple[Rule, ...] = file_rule, DatabaseRule(file_rule)
+        listing_rule = ListingRule(file_rule)
+        specs: list[Spec] = [listing_rule, file_rule, DatabaseRule(file_rule)]
+        specs.append(Describer(Path, listing_rule.describe))  # for a sub-agent's prompt
         if self._by_scope is not None:
-            rules += (ProcessRule(),)
-        runner = self._runner("minimal", workspace=workspace, ask=ask, rules=rules)
+            specs.append(ProcessRule())
+        runner = self._runner("minimal", workspace=workspace, ask=ask, specs=specs)
         turn.replay_context.data = runner.environment.inputs
         listing = "names" if runner.context == "schema" else runner.context  # outlines hold values
         variables, _ = wording.workspace_note(workspace, set(), listing, None)
@@ -473,7 +476,7 @@ class Assistant(Looper):
         *tools: str | Tool,
         workspace: dict[str, Any] | None = None,
         ask: Callable[[Approval], Any] | None = None,
-        rules: tuple[Rule, ...] = (),
+        specs: Sequence[Spec] = (),
     ) -> ToolRunner:
         turn = current.get()
         runner = ToolRunner(
@@ -482,7 +485,7 @@ class Assistant(Looper):
             workspace={} if workspace is None else workspace,
             mode=self._mode,
             approve=ask or partial(self._ask, turn),
-            extensions=rules,
+            extensions=specs,
         )
         runner.environment.shows_images = False  # a looper keeps only text
         if turn.work.outputs is None:

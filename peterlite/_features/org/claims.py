@@ -13,26 +13,28 @@ import os
 import re
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from ..._agent.gate import Gate
 from ..._agent.tool_runner import ToolRunner
-from ..._analysis.paths import inside
+from ..._analysis.paths import LISTING, inside
 from ..._core.errors import RefusedError
 from ..._core.risk import Effect
 from ..._permissions.rules import Attempt, Rule
 from ..._system.globs import compile_glob
 from ..._workspace.undo.files import is_database_header, is_database_open_here
 from ..looper.records import KeyValueStore, new_id
+from .callers import is_library_choice, is_search_for_packages
 
 _KEY = "claims"
 # The functions that run SQL may be given a connection. The guard sees when they are not.
 _USES_DEFAULT_DATABASE = re.compile(
     r"duckdb\.(?!(connect|sql|execute|query|\w*type|_expression)\b)[a-z_]"
 )
-_LISTING_FUNCTIONS = ("glob.glob", "glob.iglob")
-_LISTING_PROGRAMS = ("ls", "du", "stat", "find", "tree")
-_LIBRARY_FOLDER = re.compile(r"[\\/]\.|cache", re.IGNORECASE)
+_GLOB_FUNCTIONS = ("glob.glob", "glob.iglob")
+_LISTS = re.compile(r"(\S*/)?(ls|du|find|tree|git status|git ls-files)( |$)")
+_LISTS_ONE_LEVEL = re.compile(r"(\S*/)?ls(?!.* (-\w*R|--recursive))")
 # The name of the claim on that database, which ends with the process as the database does.
 _DATABASE = f"duckdb:{new_id()}"
 
@@ -60,6 +62,11 @@ class _OrgRule(Rule):
 
     def __str__(self) -> str:
         return "the rule that keeps actors apart"
+
+    def may_quote(self, effect: Effect) -> bool:
+        """Tell whether the effect's text is free of names that a glob may have found."""
+        may_be_found = effect.command or (effect.category == "read" and not effect.function)
+        return not (effect.path and may_be_found)
 
 
 class ProcessRule(_OrgRule):
@@ -89,6 +96,7 @@ class FileRule(_OrgRule):
         self._holders, self._unused = holders, unused
         self._claimant, self._agents = claimant, agents
         self.claiming: set[str] = set()  # in this call, which may yet be refused
+        self.cached: set[str] = set()  # what libraries wrote for themselves in this call
         self.is_in_call = False  # a thread of the code's may write later
 
     def claim(self, name: str) -> bool:
@@ -102,15 +110,21 @@ class FileRule(_OrgRule):
     def covers(self, effect: Effect, attempt: Attempt) -> bool:
         """Tell whether the effect reaches a file that is another's."""
         path = effect.path
-        if not path or _only_lists(effect):
+        if not path:
             return False
         is_chats = os.path.basename(path).startswith("chats.db") and inside(path, self._agents)
         has_chats = path.endswith("**") and inside(self._agents, os.path.dirname(path))
         if effect.category == "read" and (is_chats or (has_chats and effect.command)):
             return True
         is_write = effect.category == "file_write" and os.path.isabs(path)
-        if is_write and not _is_a_librarys(path, attempt.project) and _is_plain_file(path):
+        if is_write and _is_a_librarys(effect, attempt.project):
+            self.cached.add(path)
+        elif is_write and _is_plain_file(path):
             self.claim(path)
+        return self.reaches_anothers(effect)
+
+    def reaches_anothers(self, effect: Effect) -> bool:
+        """Tell whether another has claimed the effect's path, or a file that it takes in."""
         return any(
             not (self._claimant.shares_with(holder) or os.path.isdir(held))
             for held, holder in self._reached(effect)
@@ -132,6 +146,30 @@ class FileRule(_OrgRule):
                     yield held, holder
 
 
+class ListingRule(_OrgRule):
+    """Refuses a listing that would show the name of another's file."""
+
+    def __init__(self, files: FileRule) -> None:
+        super().__init__(
+            "That would show the names of another's files. "
+            "Use peter.ls(folder) or peter.find(glob, folder), which leave those out."
+        )
+        self._files = files
+
+    def covers(self, effect: Effect, attempt: Attempt) -> bool:
+        """Tell whether the effect is such a listing."""
+        pattern = _listed(effect)
+        if not pattern or not self._files.reaches_anothers(effect._replace(path=pattern)):
+            return False
+        return not is_search_for_packages()
+
+    def describe(self, path: Path) -> str | None:
+        """Describe a folder without its names if it holds another's file. Otherwise None."""
+        listing = Effect(0, "read", "", path=os.path.join(os.path.realpath(path), "*"))
+        is_mixed = self._files.reaches_anothers(listing)
+        return f"Path {path.as_posix()!r}: a folder" if is_mixed else None
+
+
 class DatabaseRule(_OrgRule):
     """Leaves DuckDB's default database to the first who uses it, as if it were a file."""
 
@@ -148,9 +186,23 @@ class DatabaseRule(_OrgRule):
         return uses_it and not self._files.claim(_DATABASE)
 
 
-def _is_a_librarys(path: str, project: str) -> bool:
-    """Tell whether a path is where libraries keep their own files."""
-    return not inside(path, project) and bool(_LIBRARY_FOLDER.search(os.path.dirname(path)))
+def _listed(effect: Effect) -> str:
+    """Return a pattern for the files whose names an effect shows, or ""."""
+    is_program = effect.category == "read" and _LISTS.match(effect.command)
+    if effect.function == LISTING:
+        pattern = effect.name
+    elif is_program and os.path.isdir(effect.path):
+        pattern = os.path.join(effect.path, "*")
+    else:
+        return effect.path if is_program or effect.function in _GLOB_FUNCTIONS else ""
+    is_recursive = is_program and not _LISTS_ONE_LEVEL.match(effect.command)
+    return f"{pattern}*" if is_recursive else pattern
+
+
+def _is_a_librarys(effect: Effect, project: str) -> bool:
+    """Tell whether an effect writes a file that a library keeps for itself."""
+    is_named_by_code = effect.function or effect.command
+    return not (is_named_by_code or inside(effect.path, project)) and is_library_choice(effect.path)
 
 
 def _is_plain_file(path: str) -> bool:
@@ -164,19 +216,14 @@ def _is_plain_file(path: str) -> bool:
     return True
 
 
-def _only_lists(effect: Effect) -> bool:
-    """Tell whether an effect shows the names and sizes of files, and nothing that is in them."""
-    program = effect.command.partition(" ")[0]
-    is_listing = effect.function in _LISTING_FUNCTIONS or program in _LISTING_PROGRAMS
-    return is_listing and effect.category == "read"
-
-
-def _used(gate: Gate, claimed: set[str]) -> set[str]:
+def _used(gate: Gate, rule: FileRule) -> set[str]:
     """Return the claims that a call has acted on, and the files that it wrote unannounced."""
-    checkpoint, project = gate.checkpoint, str(gate.environment.project)
+    checkpoint, claimed = gate.checkpoint, rule.claiming
     written = {*checkpoint.created_files(), *filter(_is_plain_file, checkpoint.written_files())}
     acted_on = claimed & {_DATABASE, *checkpoint.announced} if gate.acts else set()
-    return acted_on | {path for path in written if not _is_a_librarys(path, project)}
+    written |= gate.seen_writes.files  # such as those of a dataset outside the project
+    libraries_own = (rule.cached & checkpoint.announced) - claimed
+    return acted_on | (written - libraries_own)
 
 
 class Claims:
@@ -205,12 +252,13 @@ class Claims:
         try:
             yield
         finally:
-            used = _used(runner.gate, rule.claiming) if runner.gate else set()
+            used = _used(runner.gate, rule) if runner.gate else set()
             with self._lock:
                 rule.is_in_call = False
                 self._unused -= {name for name in used if rule.claim(name)}
                 self._running.remove(rule)
                 rule.claiming.clear()
+                rule.cached.clear()
                 self._drop_idle()
                 self._save()
 
