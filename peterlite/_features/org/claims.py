@@ -221,7 +221,7 @@ def _used(gate: Gate, rule: FileRule) -> set[str]:
     checkpoint, claimed = gate.checkpoint, rule.claiming
     written = {*checkpoint.created_files(), *filter(_is_plain_file, checkpoint.written_files())}
     acted_on = claimed & {_DATABASE, *checkpoint.announced} if gate.acts else set()
-    written |= gate.seen_writes.files  # such as those of a dataset outside the project
+    written |= gate.seen_actions.files  # such as those of a dataset outside the project
     libraries_own = (rule.cached & checkpoint.announced) - claimed
     return acted_on | (written - libraries_own)
 
