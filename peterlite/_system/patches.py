@@ -203,6 +203,8 @@ _MOST_NAMES = 1000
 _CLOCK_TICK = 0.02  # seconds, of a file system
 _filling: weakref.WeakValueDictionary[str, threading.RLock] = weakref.WeakValueDictionary()
 _patching = process_lock()
+# Held while we query a connection, since DuckDB gives another thread no cursor meanwhile.
+duckdb_lock = process_lock()
 _users, _has_hook = 0, False
 _wrappers: dict[str, list[_Patch]] = {}  # by module, made once
 _applied: list[_Patch] = []
@@ -475,7 +477,8 @@ def _report_change(
 
 
 def _duckdb_cursor(cursor: Any, connection: Any, /) -> Any:
-    made = cursor(connection)
+    with duckdb_lock:
+        made = cursor(connection)
     _parents[made] = parent_of(connection)
     return made
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from .._system.patches import duckdb_lock
 from .introspection import is_a
 
 _CONNECTIONS = {"sqlite3": "Connection", "duckdb": "DuckDBPyConnection"}
@@ -57,7 +58,8 @@ def quoted(*names: str) -> str:
 
 def query(connection: Any, sql: str) -> Any:
     """Run SQL on a new cursor, which leaves the user's results and row factory alone."""
-    cursor = connection.cursor()
+    with duckdb_lock:
+        cursor = connection.cursor()
     if hasattr(cursor, "row_factory"):
         cursor.row_factory = None
     return cursor.execute(sql)

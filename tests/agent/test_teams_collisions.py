@@ -760,3 +760,13 @@ def test_on_threads_a_computed_table_in_a_shared_duckdb_is_reported():
         assert not peter("Go.", [1, 2], model=scripted(code % "chr(114 + item)"), **options).reason
     own = "import duckdb\ncon = duckdb.connect()"
     assert not fan_out(scripted(own, code % "'r'"), workspace={}).reason
+
+
+def test_children_on_threads_get_cursors_while_undo_reads_their_database():
+    duckdb = pytest.importorskip("duckdb")
+    code = "for n in range(20): con.cursor().execute(f'create table r{item}_{n} (x int)')"
+    model = scripted(f"{code}\npeter.result(n)")
+    for number in range(5):
+        with duckdb.connect(f"{number}.duckdb") as con:
+            s = fan_out(model, range(4), backend="thread", workspace={"con": con})
+        assert (set(s.value.values()), s.reason) == ({19}, None)

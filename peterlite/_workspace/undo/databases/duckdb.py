@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ...._system.audit import unobserved
+from ...._system.patches import duckdb_lock
 from ...connections import quoted
 from ..files import folder_until_exit
 from . import TOO_LARGE, CannotRestore, Key, Saved, content_of
@@ -79,19 +80,21 @@ def _remove(path: Path, owner: int) -> None:
 @contextlib.contextmanager
 def connected(connection: Any, path: str) -> Iterator[Any]:
     """Use `connection` if it still works, and otherwise open `path` for the block."""
-    if settings(connection):
-        yield connection
-    elif os.path.isfile(path):
-        with sys.modules["duckdb"].connect(path) as own:
-            yield own
-    else:
-        raise CannotRestore("the connection is closed")
+    with duckdb_lock:
+        if settings(connection):
+            yield connection
+        elif os.path.isfile(path):
+            with sys.modules["duckdb"].connect(path) as own:
+                yield own
+        else:
+            raise CannotRestore("the connection is closed")
 
 
 def settings(connection: Any) -> bool:
     """Tell whether the connection is open. To ask more would discard its pending result."""
     try:
-        connection.extract_statements("")
+        with duckdb_lock:
+            connection.extract_statements("")
     except (sys.modules["duckdb"].ConnectionException, AttributeError):
         return False
     return True
@@ -100,7 +103,8 @@ def settings(connection: Any) -> bool:
 def only_reads(connection: Any, sql: str) -> bool:
     """Tell, with the engine's own parser, whether `sql` leaves the database as it is."""
     try:
-        statements = connection.extract_statements(sql)
+        with duckdb_lock:
+            statements = connection.extract_statements(sql)
     except sys.modules["duckdb"].Error:
         return True  # it will not run
     kinds = {statement.type.name for statement in statements}
@@ -243,4 +247,5 @@ def _rewrite(connection: Any, wanted: Mapping[Key, Saved | None]) -> None:
 
 def _rows(connection: Any, sql: str) -> list[Any]:
     """Run a query. With `execute`, it would replace a result that the code has yet to fetch."""
-    return list(connection.sql(sql).fetchall())
+    with duckdb_lock:
+        return list(connection.sql(sql).fetchall())
