@@ -35,14 +35,14 @@ _lock = process_lock()
 _started: weakref.WeakSet[Writes] = weakref.WeakSet()  # and unfinished
 
 
-class Place(NamedTuple):
+class WrittenPlace(NamedTuple):
     """A file or a table. `connection` is the id of the one by which a database is shared."""
 
     name: str
     connection: int = 0
 
 
-class _Table(NamedTuple):
+class _TableName(NamedTuple):
     """A table or a view. Its database is a path, an address, or a variable and its object's id."""
 
     database: str
@@ -56,9 +56,13 @@ class SeenActions:
 
     files: set[str] = field(default_factory=set)  # written by native code or a worker
     databases: set[str] = field(default_factory=set)  # the files of those that it opened
-    tables: set[_Table] = field(default_factory=set)  # replaced
-    temporary: dict[_Table, int] = field(default_factory=dict)  # each with the step that made it
-    reused: set[_Table] = field(default_factory=set)  # the temporary ones that a later step named
+    tables: set[_TableName] = field(default_factory=set)  # replaced
+    temporary: dict[_TableName, int] = field(
+        default_factory=dict
+    )  # each with the step that made it
+    reused: set[_TableName] = field(
+        default_factory=set
+    )  # the temporary ones that a later step named
     seeds: set[int] = field(default_factory=set)
 
     def observe(self, kind: str, target: Any, workspace: dict[str, Any], step: int) -> None:
@@ -88,9 +92,9 @@ class SeenActions:
             owner = source if is_temporary or isinstance(source, str) else parent_of(source)
             found = _variable_of(owner, workspace)
             if found and (is_temporary or found[0] == _DEFAULT):
-                self.temporary[_Table(*found, name)] = step
+                self.temporary[_TableName(*found, name)] = step
             elif not is_temporary and (found := found or _location_of(owner)):
-                self.tables.add(_Table(*found, name))
+                self.tables.add(_TableName(*found, name))
         earlier = (table for table, made in self.temporary.items() if made < step)
         self.reused.update(table for table in earlier if table.name in words(sql.lower()))
 
@@ -99,8 +103,8 @@ class Writes:
     """Keeps all that a turn has written, also if deleted since, and tells the runs that overlap."""
 
     def __init__(self) -> None:
-        self.places: dict[Place, object] = {}  # each with a value that a new write changes
-        self._by_others: set[Place] = set()
+        self.places: dict[WrittenPlace, object] = {}  # each with a value that a new write changes
+        self._by_others: set[WrittenPlace] = set()
 
     def start(self) -> None:
         """Begin to hear of other runs' writes."""
@@ -130,7 +134,7 @@ class Writes:
         return f"Another run wrote {some(both)} meanwhile, so the work of one may be lost."
 
 
-def _places_written(turn: Turn) -> dict[Place, object]:
+def _places_written(turn: Turn) -> dict[WrittenPlace, object]:
     """Return the files that a turn has written, and the database tables that it has replaced."""
     checkpoint, seen = turn.checkpoint, turn.seen_actions
     if not (checkpoint.has_written or seen.files or seen.tables or seen.temporary):
@@ -145,13 +149,15 @@ def _places_written(turn: Turn) -> dict[Place, object]:
     files = (files - databases) | (databases & deleted)
     if not turn.runs_alone:
         files = _its_own(turn, files, effects)
-    places: dict[Place, object] = {
-        Place(_shown(turn, path)): version(path)
+    places: dict[WrittenPlace, object] = {
+        WrittenPlace(_shown(turn, path)): version(path)
         for path in sorted(files)
         if not os.path.isdir(path)
     }
     for database, connection, name in sorted(_tables_replaced(turn, databases, effects)):
-        places[Place(f"table {name} of {_shown(turn, database)}", connection)] = len(turn.acts)
+        places[WrittenPlace(f"table {name} of {_shown(turn, database)}", connection)] = len(
+            turn.acts
+        )
     return places
 
 
@@ -166,7 +172,7 @@ def _its_own(turn: Turn, files: set[str], effects: list[Effect]) -> set[str]:
     return {path for path in files if path in targets or os.path.basename(path) in said}
 
 
-def _tables_replaced(turn: Turn, databases: set[str], effects: list[Effect]) -> set[_Table]:
+def _tables_replaced(turn: Turn, databases: set[str], effects: list[Effect]) -> set[_TableName]:
     """Return the tables that a turn has replaced, and the temporary ones that another may have."""
     seen = turn.seen_actions
     tables = seen.tables | _tables_in_code(turn, databases, effects)
@@ -175,7 +181,7 @@ def _tables_replaced(turn: Turn, databases: set[str], effects: list[Effect]) -> 
     return lasting | (seen.reused if turn.runs_alone else set(seen.temporary))
 
 
-def _tables_in_code(turn: Turn, databases: set[str], effects: list[Effect]) -> set[_Table]:
+def _tables_in_code(turn: Turn, databases: set[str], effects: list[Effect]) -> set[_TableName]:
     """Read from a turn's code which tables it replaced, in the SQLite databases that it changed.
 
     SQLite shows no statement of the user's own connections, and in the rows a replacement looks
@@ -193,7 +199,7 @@ def _tables_in_code(turn: Turn, databases: set[str], effects: list[Effect]) -> s
     names = [(path, 0) for path in databases - in_duckdb]
     in_memory = (one.connection for one in changes if tables and not one.path)
     names += filter(None, (_variable_of(one, turn.workspace) for one in in_memory))
-    return {_Table(*name, table) for name in names for table in tables}
+    return {_TableName(*name, table) for name in names for table in tables}
 
 
 def _variable_of(source: Any, workspace: dict[str, Any]) -> tuple[str, int] | None:

@@ -666,8 +666,9 @@ PARTITIONS = {
 @pytest.mark.parametrize("library", PARTITIONS)
 def test_two_children_that_overwrite_one_partition_are_reported(backend, library):
     pytest.importorskip(library)
+    model = scripted(f"import {library}\n{PARTITIONS[library] % 7}")
     with pytest.warns(PeterWarning, match="of 0, 1 wrote to out/k=7/"):
-        fan_out(scripted(f"import {library}\n{PARTITIONS[library] % 7}"), backend=backend)
+        peter("Go.", [1, 2], parallel=1, model=model, mode="yolo", backend=backend, workspace={})
 
 
 @pytest.mark.parametrize("library", PARTITIONS)

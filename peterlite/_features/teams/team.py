@@ -14,7 +14,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
-from ..._agent.collisions import Place
+from ..._agent.collisions import WrittenPlace
 from ..._agent.session import Internals, Session
 from ..._agent.turn import Turn
 from ..._core.concurrency import Cancel, Cancelled
@@ -168,7 +168,9 @@ class TeamChild:
         self.key, self.label, self.session, self.recipient = key, label, session, recipient
         self.exports: dict[str, Any] = {}
         self.has_answered = self.has_result = self.has_tried_result = self.has_given_up = False
-        self.places: list[Place] = []  # the files that it changed, and tables that it replaced
+        self.places: list[
+            WrittenPlace
+        ] = []  # the files that it changed, and tables that it replaced
         self.seeds: set[int] = set()  # those that its code set in place of its own
         self.seeded_numbers: list[str] = []  # in its result, if a seed may have decided them
         self.discarded: list[str] = []  # inputs that it changed in place, to no effect
@@ -354,7 +356,7 @@ class Team(Turn):
             turn.release(dict(child.exports))
 
     def _note_lost_work(self) -> None:
-        writers: dict[Place, list[TeamChild]] = {}
+        writers: dict[WrittenPlace, list[TeamChild]] = {}
         for child in self._children:
             for place in child.places:
                 writers.setdefault(place, []).append(child)
