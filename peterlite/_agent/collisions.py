@@ -155,9 +155,8 @@ def _places_written(turn: Turn) -> dict[WrittenPlace, object]:
         if not os.path.isdir(path)
     }
     for database, connection, name in sorted(_tables_replaced(turn, databases, effects)):
-        places[WrittenPlace(f"table {name} of {_shown(turn, database)}", connection)] = len(
-            turn.acts
-        )
+        table = WrittenPlace(f"table {name} of {_shown(turn, database)}", connection)
+        places[table] = len(turn.acts)
     return places
 
 

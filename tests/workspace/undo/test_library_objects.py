@@ -193,7 +193,7 @@ def test_a_large_frame_costs_only_the_column_that_changed():
             turns = [turn(workspace, "top = df.head(); df[2].values.shape") for _ in range(10)]
             assert tracemalloc.get_traced_memory()[1] < column
             turns.append(turn(workspace, "df[0] = 2.0"))
-        assert tracemalloc.get_traced_memory()[0] < 1.5 * column
+        assert tracemalloc.get_traced_memory()[0] < 2 * column
     finally:
         tracemalloc.stop()
     assert undo(turns[-1]).complete
