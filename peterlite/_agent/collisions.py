@@ -17,9 +17,10 @@ from .._analysis.paths import shown_path
 from .._core.concurrency import process_lock
 from .._core.risk import Effect
 from .._system.files import version
-from .._system.patches import default_connection, parent_of
+from .._system.patches import duckdb_lock
 from .._workspace.changes import some
 from .._workspace.connections import database_of
+from .._workspace.introspection import is_a
 from .._workspace.overlay import ANCESTORS
 
 if TYPE_CHECKING:
@@ -27,8 +28,14 @@ if TYPE_CHECKING:
 
 _TEMPORARY_TABLE = re.compile(r"temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+)?(\w+)")
 _MAY_EMPTY = re.compile(r"(?i)\b(?:drop|replace|truncate|delete)\b")
-_MAKES_TEMPORARY = re.compile(r"(?i)\breplace\s+temp(?:orary)?\s")
-_DEFAULT = "DuckDB's default database"
+# How code puts data under a name, to query it.
+_LOADS = re.compile(
+    r"""(?:\bcreate\s+(?:or\s+replace\s+)?(?:temp\w*\s+)?(?:table|view)\s+"""
+    r"""(?:if\s+not\s+exists\s+(?=\w+\s+as\b))?|\.(?:register|create_view|to_view)\(["']"""
+    r"""|\.to_sql\(["'](?=[^)]*replace))"""
+    r"""(?!if\b)(\w+)(?![\w{])"""
+)
+_USES_DEFAULT = re.compile(r"\bduckdb\.(?:sql|execute|query|register|from_df)\(")
 _ROW_WRITES = ("insert", "update", "delete", "*")
 
 _lock = process_lock()
@@ -57,15 +64,9 @@ class SeenActions:
     files: set[str] = field(default_factory=set)  # written by native code or a worker
     databases: set[str] = field(default_factory=set)  # the files of those that it opened
     tables: set[_TableName] = field(default_factory=set)  # replaced
-    temporary: dict[_TableName, int] = field(
-        default_factory=dict
-    )  # each with the step that made it
-    reused: set[_TableName] = field(
-        default_factory=set
-    )  # the temporary ones that a later step named
     seeds: set[int] = field(default_factory=set)
 
-    def observe(self, kind: str, target: Any, workspace: dict[str, Any], step: int) -> None:
+    def observe(self, kind: str, target: Any, workspace: dict[str, Any]) -> None:
         """Take one of the actions that `_system/audit.py` lists."""
         if kind == "wrote":
             self.files.add(target)
@@ -73,30 +74,20 @@ class SeenActions:
             self.databases.add(target[1])
         elif kind == "fixed_seed":
             self.seeds.add(target)
-        elif kind == "query":
-            self._note_query(*target, workspace=workspace, step=step)
+        elif kind == "query" and _MAY_EMPTY.search(target[1]):
+            from .._analysis.sql import emptied_tables
+
+            source, sql = target
+            for name in emptied_tables(sql):
+                if database := _variable_of(source, workspace) or _location_of(source):
+                    self.tables.add(_TableName(*database, name))
 
     def add(self, other: SeenActions) -> None:
-        """Add what a worker has seen. Its temporary tables are its own."""
+        """Add what a worker has seen."""
         self.files |= other.files
         self.databases |= other.databases
         self.tables |= other.tables
         self.seeds |= other.seeds
-
-    def _note_query(self, source: Any, sql: str, *, workspace: dict[str, Any], step: int) -> None:
-        from .._analysis.sql import emptied_tables
-
-        for name in emptied_tables(sql) if _MAY_EMPTY.search(sql) else ():
-            is_temporary = bool(_MAKES_TEMPORARY.search(sql))
-            # Each cursor of DuckDB's has temporary tables of its own.
-            owner = source if is_temporary or isinstance(source, str) else parent_of(source)
-            found = _variable_of(owner, workspace)
-            if found and (is_temporary or found[0] == _DEFAULT):
-                self.temporary[_TableName(*found, name)] = step
-            elif not is_temporary and (found := found or _location_of(owner)):
-                self.tables.add(_TableName(*found, name))
-        earlier = (table for table, made in self.temporary.items() if made < step)
-        self.reused.update(table for table in earlier if table.name in words(sql.lower()))
 
 
 class Writes:
@@ -137,7 +128,8 @@ class Writes:
 def _places_written(turn: Turn) -> dict[WrittenPlace, object]:
     """Return the files that a turn has written, and the database tables that it has replaced."""
     checkpoint, seen = turn.checkpoint, turn.seen_actions
-    if not (checkpoint.has_written or seen.files or seen.tables or seen.temporary):
+    reused = _tables_reused(turn) if turn.parent and turn.runs_here else set()
+    if not (checkpoint.has_written or seen.files or seen.tables or reused):
         return {}
     effects = [effect for act in turn.acts for effect in act.effects]
     files = {*checkpoint.written_files(), *seen.files}
@@ -154,7 +146,7 @@ def _places_written(turn: Turn) -> dict[WrittenPlace, object]:
         for path in sorted(files)
         if not os.path.isdir(path)
     }
-    for database, connection, name in sorted(_tables_replaced(turn, databases, effects)):
+    for database, connection, name in sorted(reused | _tables_replaced(turn, databases, effects)):
         table = WrittenPlace(f"table {name} of {_shown(turn, database)}", connection)
         places[table] = len(turn.acts)
     return places
@@ -172,12 +164,34 @@ def _its_own(turn: Turn, files: set[str], effects: list[Effect]) -> set[str]:
 
 
 def _tables_replaced(turn: Turn, databases: set[str], effects: list[Effect]) -> set[_TableName]:
-    """Return the tables that a turn has replaced, and the temporary ones that another may have."""
-    seen = turn.seen_actions
-    tables = seen.tables | _tables_in_code(turn, databases, effects)
+    """Return the lasting tables that a turn has replaced."""
+    tables = turn.seen_actions.tables | _tables_in_code(turn, databases, effects)
     temporary = _TEMPORARY_TABLE.findall("\n".join(turn.record.code).lower()) if tables else ()
-    lasting = {table for table in tables if table.name not in temporary}
-    return lasting | (seen.reused if turn.runs_alone else set(seen.temporary))
+    return {table for table in tables if table.name not in temporary}
+
+
+def _tables_reused(turn: Turn) -> set[_TableName]:
+    """Return what one step loaded into a shared database, and a later step named again.
+
+    Another child can put its own data under that name in between.
+    """
+    loaded: dict[str, list[tuple[str, int]]] = {}
+    found: set[_TableName] = set()
+    for step in turn.record.code_steps:
+        code = step.code.lower()
+        new = _LOADS.findall(code)
+        for name in loaded.keys() & set(words(code)) - set(new):
+            found.update(_TableName(*database, name) for database in loaded[name])
+        loaded |= {name: _shared_databases(step.code, turn.workspace) for name in new}
+    return found
+
+
+def _shared_databases(code: str, workspace: dict[str, Any]) -> list[tuple[str, int]]:
+    """List the connections and engines that code uses, and that other agents can have too."""
+    used = (workspace.get(name) for name in words(code))
+    sources = (obj for obj in used if database_of(obj) or is_a(obj, "sqlalchemy", "Engine"))
+    default = [("DuckDB's default database", 0)] if _USES_DEFAULT.search(code) else []
+    return [*default, *filter(None, (_variable_of(obj, workspace) for obj in sources))]
 
 
 def _tables_in_code(turn: Turn, databases: set[str], effects: list[Effect]) -> set[_TableName]:
@@ -196,8 +210,8 @@ def _tables_in_code(turn: Turn, databases: set[str], effects: list[Effect]) -> s
         tables |= {key[-1].lower() for one in changes for key in one.other if key[0] == "table"}
     tables.discard("*")
     names = [(path, 0) for path in databases - in_duckdb]
-    in_memory = (one.connection for one in changes if tables and not one.path)
-    names += filter(None, (_variable_of(one, turn.workspace) for one in in_memory))
+    if tables and not all(one.path for one in changes):  # one is in memory
+        names += _shared_databases("\n".join(turn.record.code), turn.workspace)
     return {_TableName(*name, table) for name in names for table in tables}
 
 
@@ -205,8 +219,6 @@ def _variable_of(source: Any, workspace: dict[str, Any]) -> tuple[str, int] | No
     """Return the name and id of a connection or an engine that other agents can have too."""
     if isinstance(source, str):
         return None
-    if database_of(source) == "duckdb" and source is default_connection():
-        return _DEFAULT, id(source)
     shared = workspace[ANCESTORS][0] if ANCESTORS in workspace else workspace
     return next(((name, id(obj)) for name, obj in shared.copy().items() if obj is source), None)
 
@@ -217,7 +229,8 @@ def _location_of(source: Any) -> tuple[str, int] | None:
 
     with contextlib.suppress(Exception):  # then the statement fails too
         if database_of(source) == "duckdb":
-            source = duckdb.path_of(source)
+            with duckdb_lock, source.cursor() as cursor:  # it may be streaming a result
+                source = duckdb.path_of(cursor)
     return (source, 0) if source and isinstance(source, str) else None
 
 

@@ -457,7 +457,7 @@ class GatedCall:
         checkpoints = [each.checkpoint for each in (gate, *gate.ancestors)]
         for each in (gate, *gate.ancestors):
             each.checkpoint.observe(kind, target)
-            each.seen_actions.observe(kind, target, each.workspace, len(each.acts))
+            each.seen_actions.observe(kind, target, each.workspace)
         if kind in audit.CHANGES:
             self._touched_files = True
             tell_other_sessions(target, checkpoints)

@@ -56,6 +56,7 @@ class Pause(Exception):
 class Turn(Gate):
     """The run of one prompt: a Gate that also asks the model. Its Environment is a Conversation."""
 
+    runs_here = True  # its code runs in this process
     runs_alone = True  # no sibling's code runs while its own does
 
     def __init__(self, conversation: Conversation, toolbox: Toolbox, parent: Gate | None) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -41,12 +42,14 @@ def _classify_script(code: str, path_context: PathContext, read: Callable[[str],
     """Return the risk of Python that another process runs. `read` gives its modules' texts."""
     from .imports import WithImports
 
-    run = WithImports({}, path_context, classify_shell)
-    run.read = read
-    effects = effects_of(_risk_of(run, code))
-    if run.fuel < 0 and run.followed_modules:  # they must not use up what the script itself needs
-        effects += effects_of(classify(code, {}, path_context))
-    return summed(effects)
+    run = WithImports(code, path_context, classify_shell, read)
+    followed = _risk_of(run, code)
+    if not run.has_followed:
+        return followed
+    # A module computes the paths of its logs and results, which would meet every rule on writes.
+    deletes = (e for e in effects_of(followed) if e.category in ("file_delete", "critical"))
+    writes = (e for e in effects_of(followed) if os.path.isabs(e.path) and not e.secret)
+    return summed([*effects_of(classify(code, {}, path_context)), *deletes, *writes])
 
 
 def _risk_of(run: Statements, code: str) -> Risk:

@@ -410,9 +410,14 @@ _DELETING_TASK = re.compile(r"(\w+[-:]|[a-z]+)?(clean(all)?|purge|uninstall)([-:
 # An argument that makes a program delete, as in `aws s3 rm` or `ssh host "rm a"`.
 _DELETING_ARGUMENT = re.compile(r"rm( .*)?|rb|rmdir|(--)?delete|remove|purge", re.DOTALL)
 # How Perl, Ruby, Node, R and awk delete files, themselves or through a shell.
-_DELETING_CODE = re.compile(
-    r"\b(unlink(Sync)?|rmdir(Sync)?|rmSync|rmtree|remove_tree|file\.remove|(file|dir)_delete)\b"
-    r"|\b(File|Dir)\.delete|\bFileUtils\.(rm|remove)|\b(fs|promises)\.rm\b|[\"'`]rm[\s\"']"
+_DELETING_FUNCTION = (
+    r"\b(?:unlink(?:Sync)?|rmdir(?:Sync)?|rmSync|rmtree|remove_tree|file\.remove"
+    r"|(?:file|dir)_delete|(?:File|Dir)\.delete|FileUtils\.(?:rm|remove)\w*|(?:fs|promises)\.rm)\b"
+)
+_DELETING_CODE = re.compile(rf"{_DELETING_FUNCTION}|[\"'`]rm[\s\"']")
+# In a script: such a call, and its argument if that is one plain path.
+_DELETING_CALL = re.compile(
+    rf"""{_DELETING_FUNCTION}(?:\(\s*["']([^"'$#]+)["']\s*(?:\)|,\s*(?:\w+ ?=|\{{))|[( ])"""
 )
 
 
@@ -575,21 +580,23 @@ class ShellReader(Shell):
             task = (os.path.join(folder, name), *given.operands)
             if task not in self.tasks:  # a recipe may run its own file again
                 self.tasks.add(task)
-                for line in self._task_lines(task[0], given.operands):
+                for line in self._task_lines(task[0], given):
                     self._recipe_line(line)
         self.effects[start:] = [
             effect._replace(command=shown)
             for effect in self.effects[start:]
             if effect.category in ("file_delete", "critical")
-            or (effect.category == "file_write" and os.path.isabs(effect.path))
+            or (os.path.isabs(effect.path) and effect.level > 1 and not effect.secret)
         ]
         self.command, (self.folders, self.is_lost) = shown, outer
 
-    def _task_lines(self, path: str, operands: list[str]) -> list[str]:
+    def _task_lines(self, path: str, given: Arguments) -> list[str]:
         if path.endswith(".json"):
-            return recipes.package_scripts(self._task_file(path), operands)
+            return recipes.package_scripts(self._task_file(path), given.operands)
         text = recipes.with_includes(path, self._task_file)
-        return recipes.commands(text, operands, {*os.environ, *self.exported})
+        runs_all = given.has("-B", "--always-make") or "justfile" in path.lower()
+        folder = None if runs_all else self.folders[0]
+        return recipes.commands(text, given.operands, {*os.environ, *self.exported}, folder)
 
     def _task_file(self, path: str) -> str:
         text = _start_of(path)
@@ -626,10 +633,12 @@ class ShellReader(Shell):
 
     def _interpreter(self, given: Arguments) -> None:
         self.mentions(given.words)
-        named = (word for word in given.operands if word.lower().endswith(_OTHER_SCRIPTS))
-        scripts = [_start_of(os.path.join(*path)) for path in product(self.folders, named)]
-        if any(map(_DELETING_CODE.search, [*given.words, *self.input, *scripts])):
+        if any(map(_DELETING_CODE.search, [*given.words, *self.input])):
             self.touch("delete", [COMPUTED])
+        named = (word for word in given.operands if word.lower().endswith(_OTHER_SCRIPTS))
+        for path in product(self.folders, named):
+            code = re.sub(r"(?m)(?:^|\s)(?:#|//).*", "", _start_of(os.path.join(*path)))
+            self.touch("delete", [target or COMPUTED for target in _DELETING_CALL.findall(code)])
 
     def _copy(self, given: Arguments, *, links: bool = False) -> list[str]:
         """Note the files that a copy writes, and return its sources."""

@@ -4,18 +4,38 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 from collections.abc import Callable
 
+from .._core.risk import Risk
+from .paths import PathContext
 from .walk import Statements, parse
 
+_ATTRIBUTE = re.compile(r"\.(\w+)")
 _ENDINGS = (".py", "/__init__.py")
 
 
 class WithImports(Statements):
     """Follows each module that the code imports, if `read` gives a text for its relative path."""
 
-    read: Callable[[str], str]
-    _package = ""  # of the module that is being followed
+    def __init__(
+        self,
+        script: str,
+        path_context: PathContext,
+        classify_shell: Callable[..., Risk],
+        read: Callable[[str], str],
+    ) -> None:
+        super().__init__({}, path_context, classify_shell)
+        self._read, self.has_followed = read, False
+        self._package = ""  # of the module that is being followed
+        self._attributes = set(_ATTRIBUTE.findall(script))  # that any text so far mentions
+        # Its arguments are not this process's.
+        self.followed_modules["sys"] = self.enter("sys", None)
+        self.followed_modules["sys"].variables["argv"] = (self.new("data"),)
+
+    @property
+    def _is_in_module(self) -> bool:
+        return self.scope.outermost() is not self.top
 
     def _Import(self, node: ast.Import) -> None:
         for alias in node.names:
@@ -35,9 +55,19 @@ class WithImports(Statements):
                 self.bind(name, value)
 
     def _If(self, node: ast.If) -> None:
-        is_in_module = self.scope.outermost() is not self.top
-        if not (is_in_module and ast.unparse(node.test) == "__name__ == '__main__'"):
+        if not (self._is_in_module and ast.unparse(node.test) == "__name__ == '__main__'"):
             super()._If(node)
+
+    def _ClassDef(self, node: ast.ClassDef) -> None:
+        """Follow a module's class without the methods that nothing mentions."""
+        if self._is_in_module:
+            node.body = [part for part in node.body if not self._is_unused_method(part)]
+        super()._ClassDef(node)
+
+    def _is_unused_method(self, node: ast.stmt) -> bool:
+        if not isinstance(node, ast.FunctionDef) or node.name.startswith("__"):
+            return False
+        return node.name not in self._attributes
 
     def _follow_module(self, name: str) -> None:
         parent = name.rpartition(".")[0]
@@ -48,12 +78,13 @@ class WithImports(Statements):
                 self._run_module(name, text, name if "/" in ending else parent)
 
     def _source(self, name: str, ending: str) -> str:
-        return self.read(name.replace(".", os.sep) + ending)
+        return self._read(name.replace(".", os.sep) + ending)
 
     def _run_module(self, name: str, text: str, package: str) -> None:
         outer, known = (self.scope, self._package), set(self.idle)
         self.scope = self.followed_modules[name] = self.enter(name, None)
-        self._package = package
+        self._package, self.has_followed = package, True
+        self._attributes.update(_ATTRIBUTE.findall(text))
         if tree := parse(text):
             self.block(tree.body)
         self.scope, self._package = outer

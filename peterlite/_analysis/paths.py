@@ -17,7 +17,6 @@ ANY_FILE = Effect(  # not even the guard will see which, so every rule against a
     path="*",
     native=True,
 )
-LISTING = "(listing)"  # the function of an effect that shows the names of files
 CLEARS_WORKSPACE = Effect(4, "critical", "may delete every variable in the workspace")
 
 # These see paths in lower case, with forward slashes. Compiling them would slow every start.
@@ -123,7 +122,7 @@ def file_effect(action: Action, path: str, path_context: PathContext, verb: str 
 def listing_effect(pattern: str, path_context: PathContext) -> Effect:
     """Describe a look at the names that fit a pattern. No rule on a path covers it."""
     text = f"lists {shown_path(pattern, path_context.project)}"
-    return Effect(0, "read", text, function=LISTING, name=pattern)
+    return Effect(0, "read", text, listed=pattern)
 
 
 def instructs_agents(path: str) -> bool:

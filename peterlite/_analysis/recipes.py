@@ -63,10 +63,13 @@ def with_includes(path: str, read: Callable[[str], str]) -> str:
     return text
 
 
-def commands(text: str, operands: Sequence[str], exported: Collection[str]) -> list[str]:
+def commands(
+    text: str, operands: Sequence[str], exported: Collection[str], folder: str | None
+) -> list[str]:
     """List the lines of the recipes for these targets, and for all that they need.
 
-    The environment variables in `exported` may take the place of the file's own.
+    The environment variables in `exported` may take the place of the file's own. A target that is
+    up to date in `folder` is skipped.
     """
     if sys.platform != "win32":
         text = _ON_WINDOWS.sub("", text)
@@ -75,7 +78,7 @@ def commands(text: str, operands: Sequence[str], exported: Collection[str]) -> l
     text = _ALIAS.sub(r"\1: ", _CONDITION.sub("", text.replace("\\\n", " ")))
     given = dict(word.split("=", 1) for word in operands if "=" in word)
     goals = [word for word in operands if "=" not in word and not word.isdigit()]  # as after -j
-    lines = (_lines(text, goals.copy(), one | given) for one in _variables(text, exported))
+    lines = (_lines(text, goals.copy(), one | given, folder) for one in _variables(text, exported))
     return list(dict.fromkeys(chain.from_iterable(lines)))
 
 
@@ -89,7 +92,9 @@ def package_scripts(text: str, operands: Sequence[str]) -> list[str]:
     return [str(scripts[name]) for name in names if name in scripts]
 
 
-def _lines(text: str, goals: list[str], variables: dict[str, str]) -> Iterator[str]:
+def _lines(
+    text: str, goals: list[str], variables: dict[str, str], folder: str | None
+) -> Iterator[str]:
     recipes = [
         _Recipe(target, re.findall(r"[^\s()]+", _expanded(needs, variables)), body)
         for targets, needs, body in _RULE.findall(_ASSIGNMENT.sub("", _MACRO.sub("", text)))
@@ -97,15 +102,28 @@ def _lines(text: str, goals: list[str], variables: dict[str, str]) -> Iterator[s
     ]
     first = [recipe.target for recipe in recipes if not recipe.target.startswith((".", "%"))][:1]
     goals = goals or variables.get(".DEFAULT_GOAL", "").split() or first
+    made = {recipe.target for recipe in recipes}
+    phony = {name for recipe in recipes if recipe.target == ".PHONY" for name in recipe.needs}
     for goal in goals:  # which grows as it is read
         for recipe in [one for one in recipes if _may_make(one.target, goal)]:
             recipes.remove(recipe)
             goals += sorted(set(recipe.needs).difference(goals))
+            is_source = goal not in phony and made.isdisjoint(recipe.needs)
+            if is_source and folder and _is_up_to_date(recipe, folder):
+                continue
             body = _expanded(recipe.body, variables | _automatic(recipe))
             if re.match(r"\s*#!.*python", body):  # a recipe of just's can be a script
                 yield f"python -c {shlex.quote(textwrap.dedent(body))}"
             else:
                 yield from (line.lstrip(" \t@+-") for line in body.splitlines())
+
+
+def _is_up_to_date(recipe: _Recipe, folder: str) -> bool:
+    """Tell whether the target is a file that is newer than all that it needs."""
+    target, *needs = (os.path.join(folder, name) for name in (recipe.target, *recipe.needs))
+    if not all(map(os.path.isfile, [target, *needs])):
+        return False
+    return all(os.path.getmtime(need) < os.path.getmtime(target) for need in needs)
 
 
 def _automatic(recipe: _Recipe) -> dict[str, str]:

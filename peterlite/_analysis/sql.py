@@ -36,7 +36,7 @@ _HARMFUL = re.compile(
     r"|set_config|sys_(exec|eval)|pg_(terminate|cancel|reload|drop|file|read)_\w+|getenv"
 )
 _EMPTIES_TABLE = re.compile(
-    r"(?:drop table(?: if exists)?|create or replace(?: temp\w*)? (?:table|view)"
+    r"(?:drop (?:table|view)(?: if exists)?|create or replace (?:table|view)"
     r"|truncate(?: table)?|delete from(?!.* where )) ((?:\S+ \. )*(?:\"[^\"]*\"|\[ \S+|\S+))"
 )
 

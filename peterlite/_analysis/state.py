@@ -516,6 +516,8 @@ def set_attribute(run: Walker, value: Value, name: str, new: Value) -> None:
             run.note(Effect(3, "dynamic", f"replaces {name}"))
         elif thing.kind in ("ref", "type"):
             run.note(Effect(2, "session", f"sets {thing.name}.{name}"))
+            if followed := run.followed_modules.get(thing.name):
+                followed.variables[name] = run.join(followed.variables.get(name, ()), new)
         elif thing.kind == "function":
             run.change((run.new("data", owners=thing.owners),))
         elif thing.kind == "object":

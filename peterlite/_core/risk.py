@@ -32,6 +32,7 @@ class Effect(NamedTuple):
     native: bool = False  # it may write files where no audit event shows
     in_place: bool = False  # it changes the object that `name` holds, and not only the name
     is_computed: bool = False  # it writes or deletes at a path that only running the code gives
+    listed: str = ""  # a pattern for the files whose names it shows, or a folder and a separator
     tool: str = ""  # the session's tool whose function it calls
 
 

@@ -213,8 +213,9 @@ class Guard:
             return _process_effects(target[0], path_context._replace(cwd=target[1])), []
         if kind == "sql" or (kind == "statement" and self._policy.rules):
             return self._sql_effects(target, opens_files=kind == "sql")
-        if kind == "list":
-            return [], [listing_effect(os.path.join(target, "*"), path_context)]
+        if kind in ("list", "glob"):
+            listed = os.path.join(target, "") if kind == "list" else target
+            return [], [listing_effect(listed, path_context)]
         if kind == "search":
             return [], self._reads_below(target)
         effect = _other_effect(kind, target, path_context)

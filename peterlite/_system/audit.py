@@ -40,7 +40,6 @@ CHANGES = ("write", "delete", "move", "may_write")
 NATIVE = ("process", "sql", "fill")  # may change files that no other action names
 # No rule limits these.
 HARMLESS = (
-    "glob",
     "database",
     "open_database",
     "seed",

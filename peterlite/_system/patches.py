@@ -9,11 +9,10 @@ import contextlib
 import contextvars
 import functools
 import importlib
+import numbers
 import os
 import re
 import sys
-import threading
-import time
 import weakref
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -22,9 +21,8 @@ from typing import Any, NamedTuple
 
 from .._core.concurrency import process_lock
 from .._core.errors import is_installed, is_ours
-from . import secrets, thread_errors
+from . import datasets, secrets, thread_errors
 from .audit import add_hook, database, is_watching, report, resolved, unobserved
-from .files import version
 from .thread_errors import ask_after_job, follow_async_job, follow_job
 
 
@@ -200,8 +198,6 @@ _PATH_NAMES = (
 _SQLITE_READS = (19, 20, 21, 22, 24, 25, 31, 32, 33)
 _parents: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # of DuckDB's cursors
 _MOST_NAMES = 1000
-_CLOCK_TICK = 0.02  # seconds, of a file system
-_filling: weakref.WeakValueDictionary[str, threading.RLock] = weakref.WeakValueDictionary()
 _patching = process_lock()
 # Held while we query a connection, since DuckDB gives another thread no cursor meanwhile.
 duckdb_lock = process_lock()
@@ -377,31 +373,8 @@ def _native(action: str, place: int, original: Any, /, *args: Any, **kwargs: Any
                 report("search", resolved(text))
             if "fill" in actions:
                 filled.append(resolved(text))
-    with _reporting_files_in(filled):
+    with datasets.writing(filled):
         return original(*args, **kwargs)
-
-
-@contextlib.contextmanager
-def _reporting_files_in(folders: list[str]) -> Iterator[None]:
-    """Report the files that a call writes or deletes in these folders. Such calls take turns."""
-    with contextlib.ExitStack() as stack:
-        for folder in sorted(folders):
-            with _patching:
-                lock = _filling.setdefault(folder, threading.RLock())
-            stack.enter_context(lock)
-        before = _versions_in(folders)
-        if before:
-            time.sleep(_CLOCK_TICK)  # or a file that was just written could keep its time
-        yield
-        for path, _ in _versions_in(folders) ^ before:
-            report("wrote", path)
-
-
-def _versions_in(folders: list[str]) -> set[tuple[str, object]]:
-    with unobserved():
-        listings = (listing for folder in folders for listing in os.walk(folder))
-        paths = [os.path.join(parent, name) for parent, _, names in listings for name in names]
-    return {(path, version(path)) for path in paths}
 
 
 def _texts(given: object) -> Iterator[str]:
@@ -434,11 +407,11 @@ def _duckdb_sql(run: Any, /, *args: Any, **kwargs: Any) -> Any:
             report("sql", sql)
             is_commit = sql.lstrip()[:6].lower() == "commit"
             _report_change(args, kwargs, sql, is_commit=is_commit)
-            if "partition_by" in sql.lower():
-                filled += map(resolved, re.findall(r"(?i)\bto\s+'([^']+)'", sql))
+            partitioned = "".join(one for one in sql.split(";") if "partition_by" in one.lower())
+            filled += map(resolved, re.findall(r"(?i)\bto\s+'([^':]+|\w:[^']+)'\s*\(", partitioned))
     # A parameter may be a path. Long lists of them are rows.
     report("names", list(islice(_texts([args, kwargs]), _MOST_NAMES)))
-    with _reporting_files_in(filled):
+    with datasets.writing(filled):
         return run(*args, **kwargs)
 
 
@@ -455,25 +428,17 @@ def _duckdb_write(write: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _duckdb_no_table(call: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Report a call that changes a transaction or a view. As with BEGIN, no table is named."""
-    view = next(_texts([args[:2], kwargs]), "") if call.__name__ == "register" else ""
-    query = f'CREATE OR REPLACE TEMP VIEW "{view}"' if view else ""
-    _report_change(args, kwargs, "BEGIN", is_commit=call.__name__ == "commit", query=query)
+    _report_change(args, kwargs, "BEGIN", is_commit=call.__name__ == "commit")
     return call(*args, **kwargs)
 
 
-def _report_change(
-    args: tuple[Any, ...], kwargs: Any, sql: str, *, is_commit: bool, query: str = ""
-) -> None:
-    """Report a statement, or a call that does the work of `query`.
-
-    A cursor's commit can change any table that its connection sees.
-    """
+def _report_change(args: tuple[Any, ...], kwargs: Any, sql: str, *, is_commit: bool) -> None:
+    """Report a statement. A cursor's commit can change any table that its connection sees."""
     is_cursors = is_commit and any(arg in _parents for arg in args[:1])
     connection = _connection_in(args, kwargs)
     report("database", (connection, None if is_cursors else sql))
     if connection is not None:
-        is_method = args and type(args[0]) is type(connection)
-        report("query", (args[0] if is_method else connection, query or sql))
+        report("query", (parent_of(connection), sql))
 
 
 def _duckdb_cursor(cursor: Any, connection: Any, /) -> Any:
@@ -495,7 +460,7 @@ def _connection_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return None
     for value in (*args, *kwargs.values()):
         if isinstance(value, duckdb.DuckDBPyConnection):
-            return parent_of(value)
+            return value
     report("default_database", "duckdb.default_connection")
     return default_connection()
 
@@ -555,8 +520,8 @@ def _take_seed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     while frame.f_back and is_ours(frame.f_code.co_filename):
         frame = frame.f_back
     for seed in (*args[:1], *kwargs.values()):
-        if isinstance(seed, int) and not is_installed(frame.f_code.co_filename):
-            report("fixed_seed", seed)
+        if isinstance(seed, numbers.Integral) and not is_installed(frame.f_code.co_filename):
+            report("fixed_seed", int(seed))
     return function(*args, **kwargs)
 
 

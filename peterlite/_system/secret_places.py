@@ -241,9 +241,9 @@ def _line_end(text: str, position: int) -> int:
 # A value that is unlike any word, number or type: a digit comes before a letter or a symbol.
 _MIXED = r"(?=[^\s\"'`,;|(]{8})(?=[\d!@#$%^&*+-]{0,40}[a-z])[\w!@#$%^&*+-]{0,80}?\d[a-z!@#$%^&*-]"
 _MIXED += r"[\w!@#$%^&*+-]{0,80}"
-# As people choose a password, and not as they name a cipher.
-_WORD_AND_NUMBER = r"(?!sha|aes|argon|base|bcrypt|pbkdf|latin|oauth)(?=\S{6})[a-z]{3,40}\d"
-_WORD_AND_NUMBER += r"""(?:[^\s,;"'`]{0,80}[\w!@#$%^&*+-])?"""
+_NO_CIPHER = r"(?!sha|aes|argon|base|bcrypt|pbkdf|latin|oauth)"
+_REST = r"""(?:[^\s,;"'`]{0,80}[\w!@#$%^&*+-])?"""  # of a value, without a sentence's full stop
+_WORD_AND_NUMBER = rf"{_NO_CIPHER}(?=\S{{6}})[a-z]{{3,40}}\d{_REST}"  # as people choose a password
 _WHOSE = r"(?: \((?!str|bytes|optional)[\w ]{1,20}\)| for [\w .-]{1,40}?)?"
 # Passwords in the files of Redis and Terraform, in XML properties, Markdown, SQL and sentences.
 _IN_SETTINGS = re.compile(
@@ -255,8 +255,9 @@ _IN_SETTINGS = re.compile(
     rf"|(?:password(?: is| +\|)?|(?:api key|token|secret) is) +[`\"']?({_MIXED})"
     rf"|(?:(?<!failed )(?<!reset )(?<!changing )password{_WHOSE}(?::| is)"
     rf"|(?:, | and | with )password) +({_WORD_AND_NUMBER})"
-    rf"|(?:(?<!failed )(?<!reset )(?<!changing )password|api key){_WHOSE}(?::| is) +({_MIXED})"
-    r"|(?:api key|\bmy (?:\w{1,20} )?(?:key|token) is|\buse token) +"
+    rf"|(?<!failed )(?<!reset )(?<!changing )password{_WHOSE}(?::| is) +"
+    rf"({_NO_CIPHER}{_MIXED}{_REST})"
+    rf"|(?:api key(?:{_WHOSE}(?::| is))?|\bmy (?:\w{{1,20}} )?(?:key|token) is|\buse token) +"
     r"(?!0x)(?=[a-z]*\d)([a-z\d]{20,200})\b"
     rf"|\bpassword\(({_MIXED})\)"  # Stata's options
     r"|(?:pwd|password)%3d((?:(?!%3b)[\w%.+~-]){1,200})"  # in a quoted connection string
@@ -337,6 +338,7 @@ _STATUS = re.compile(  # of a password, in a ticket or a log
 # A passphrase seldom has one of these, and the description of a parameter seldom lacks one.
 _SMALL_WORD = re.compile(rf"(?i)\b(?:the|an?|your|to|for|of|if|when|is|by|with|or)\b|\b(?:{STEM})")
 _UUID = re.compile(r"(?:\d+:)?[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
+_HYPHENATED = re.compile(r"[A-Za-z]{1,15}-(?:[a-z]{1,15}|\d{1,3})")
 _HEX_KEY = re.compile(r"[\da-f]{32,}")
 _COUNT = re.compile(r"\d{1,3}(?:,\d{3})*(?:\.\d+)?|\d+\.\d+")
 _OWNER = re.compile(r"(?i)\b(?:my|our|your|admin|root|db|database) \Z")
@@ -432,8 +434,7 @@ def _named(text: str, lines: str, lower: str) -> Iterator[SecretSpan]:
         in_column = len(values) > 1 and not re.search(r"(?i)auth|cred", name)
         for start, stop in values:
             is_here = _is_secret_here(label, text[start:stop], in_column=in_column)
-            if is_here and _is_in_records_of_words(label, text, start):
-                is_here = is_secret(name, text[start:stop], in_column=True)
+            is_here = is_here and not _is_among_words(label, text, start, stop)
             if is_here or _is_lone_hex_key(name, text, start, stop):
                 is_json_number = label.quote == '"' and start == joined.end()
                 is_single = len(values) == 1 and not _TROUBLE.search(before[-12:] + name)
@@ -452,11 +453,12 @@ def _is_secret_here(label: _Label, value: str, *, in_column: bool) -> bool:
     return is_secret(label.name, value, in_column=in_column)
 
 
-def _is_in_records_of_words(label: _Label, text: str, start: int) -> bool:
-    """Whether this is one of many records, some of which have a plain word under this name."""
-    nearby = text[max(start - _LOOKED_BACK, 0) : start + _LOOKED_BACK] if label.quote else ""
-    values = re.findall(rf"""["']{re.escape(label.name)}["']: ?["']([^"'\n]*)""", nearby)
-    return len(values) > 2 and any(map(str.isalpha, values))
+def _is_among_words(label: _Label, text: str, start: int, stop: int) -> bool:
+    """Whether this is a word such as `e-mail`, in one of many records of a text's tokens."""
+    if label.name != "token" or not _HYPHENATED.fullmatch(text, start, stop):
+        return False
+    nearby = text[max(start - _LOOKED_BACK, 0) : stop + _LOOKED_BACK]
+    return len(re.findall(r"""["']token["']: ?["'][A-Za-z]+["']""", nearby)) > 1
 
 
 def _is_lone_hex_key(name: str, text: str, start: int, stop: int) -> bool:

@@ -672,10 +672,11 @@ def test_two_children_that_overwrite_one_partition_are_reported(backend, library
 
 
 @pytest.mark.parametrize("library", PARTITIONS)
-def test_children_with_a_partition_each_do_not_collide(library):
+@pytest.mark.parametrize("backend", ["thread", "process"])
+def test_children_with_a_partition_each_do_not_collide(library, backend):
     pytest.importorskip(library)
     model = scripted(f"import {library}\n{PARTITIONS[library] % 'item'}")
-    assert fan_out(model, range(6), backend="thread").reason is None
+    assert fan_out(model, range(4), backend=backend).reason is None
 
 
 @pytest.mark.parametrize(
@@ -713,6 +714,8 @@ def test_other_ways_to_overwrite_a_partition_are_reported(backend, code):
     [
         ("duckdb", "sql('create or replace table shop as from item')"),
         ("con", "register('shop', item)"),
+        ("con", "from_df(item).create_view('shop')"),
+        ("con", "execute('drop table if exists shop; create temp table shop as from item')"),
         ("con", "execute('create or replace temp table shop as from item')"),
     ],
 )
@@ -771,3 +774,23 @@ def test_children_on_threads_get_cursors_while_undo_reads_their_database():
         with duckdb.connect(f"{number}.duckdb") as con:
             s = fan_out(model, range(4), backend="thread", workspace={"con": con})
         assert (set(s.value.values()), s.reason) == ({19}, None)
+
+
+def test_two_children_that_load_one_table_through_an_engine_in_memory_collide():
+    engine = pytest.importorskip("sqlalchemy").create_engine("sqlite://")
+    steps = "df.to_sql('shop', engine, if_exists='replace')", "pd.read_sql('shop', engine)"
+    with pytest.warns(PeterWarning, match="of 0, 1 wrote to table shop of engine"):
+        fan_out(scripted(*steps), workspace=host() | {"engine": engine, "pd": pd})
+    engine.dispose()
+
+
+def legacy_noise(mean, seed=42):
+    return np.random.RandomState(seed).normal(mean)
+
+
+def test_a_seed_in_the_source_of_the_users_function_is_reported():
+    workspace = {"legacy_noise": legacy_noise}
+    with pytest.warns(PeterWarning, match="same seed"):
+        fan_out(scripted("peter.result(legacy_noise(item))"), workspace=workspace)
+    model = scripted("peter.result(legacy_noise(0, item))")
+    assert not fan_out(model, workspace=workspace).reason

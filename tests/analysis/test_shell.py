@@ -306,6 +306,10 @@ TOOLS = """
 import shutil
 def reset(folder): shutil.rmtree(folder)
 def count(): return 1
+OUT = "out"
+def tidy(): reset(OUT)
+class Store:
+    def clear(self): reset(self.folder)
 if __name__ == "__main__": reset(input())
 """
 
@@ -319,6 +323,7 @@ if __name__ == "__main__": reset(input())
         ("from lab.jobs import run\nrun('../other')", True),
         ("import lab.jobs\nlab.jobs.run('../other')", True),
         ("from lab import jobs\njobs.run('../other')", True),
+        ("import tools\ntools.OUT = '../other'\ntools.tidy()", True),
         ("import huge, shutil\nshutil.rmtree('../other')", True),
         ("import tools, lab.jobs\nprint(tools.count())", False),
     ],
@@ -336,8 +341,20 @@ def test_a_script_is_followed_into_the_projects_modules(scene, script, is_deleti
     assert ("other, outside the project" in findings) == ("deletes" in findings) == is_deleting
 
 
-def test_a_delete_in_an_r_script_could_be_of_anything(scene):
-    Path(scene.project, "tidy.R").write_text("unlink(folder, recursive = TRUE)")
-    Path(scene.project, "fit.R").write_text("lm(y ~ x)")
-    assert classify_shell("Rscript tidy.R", scene).level == 4
-    assert classify_shell("Rscript fit.R", scene).level == 3
+def test_a_modules_arguments_are_not_known(scene):
+    Path(scene.project, "cli.py").write_text("import os, sys\ndef main(): os.remove(sys.argv[1])")
+    assert classify_shell("python -c 'import cli; cli.main()' a", scene).level == 4
+
+
+@pytest.mark.parametrize(
+    ("code", "level"),
+    [
+        ("unlink(folder, recursive = TRUE)", 4),
+        ('file.remove("a.csv", other)', 4),
+        ('unlink("out", recursive = TRUE)', 3),
+        ('houses[, c("rm", "price")]  # unlink it later', 3),
+    ],
+)
+def test_the_deletes_in_an_r_script_count(scene, code, level):
+    Path(scene.project, "job.R").write_text(code)
+    assert classify_shell("Rscript job.R", scene).level == level

@@ -115,6 +115,7 @@ def in_shell(*commands):
     [
         "glob.glob('out/*.csv')",
         "list(glob.iglob('OUT/**'.lower(), recursive=True))",
+        "glob.glob('out/[q-s]eport.csv')",
         "os.listdir('out')",
         "list(os.scandir('out'))",
         "list(os.walk('.'))",
@@ -139,6 +140,8 @@ def test_a_listing_of_anothers_files_is_refused(opened, code):
     "code",
     [
         "glob.glob('data/*.csv')",
+        "glob.glob('*/prices.csv')",
+        "list(Path().rglob('prices.*'))",
         "list(os.walk('data'))",
         "peter.ls('data')",
         "peter.find('*.csv')",

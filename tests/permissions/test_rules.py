@@ -495,6 +495,7 @@ def test_the_deletes_in_a_recipe_count(command, expected, ending):
     [
         ("a:\nifeq ($(OS),x)\n\techo\nelse\n\trm -r ../outside\nendif", "make", "asks"),
         ("a:\n\trm -r ../outside", "make -j 4", "asks"),
+        ("a:\n\tcp hook .git/hooks/pre-commit", "make", "asks"),
         ("include more.mk", "make more", "asks"),
         ("D = build\n-include more.mk\na:\n\trm -r $(D)", "make a", "asks"),
         ("D ?= build\na:\n\trm -r $(D)", "D=../outside make", "asks"),
@@ -558,6 +559,14 @@ def test_a_rule_covers_what_a_recipe_or_an_imported_module_writes(command):
     Path("fix.py").write_text("import saving\nsaving.save()")
     permissions(deny=["write(kept.csv)"])
     assert fate(f"peter.sh({command!r})", "auto") == "refused"
+
+
+def test_a_recipe_for_a_file_that_is_up_to_date_does_not_count():
+    Path("Makefile").write_text("b.csv: kept.csv\n\tcp $< $@\nkept.csv:\n\techo x > $@\n")
+    Path("kept.csv").touch()
+    permissions(deny=["write(kept.csv)"])
+    assert fate("peter.sh('make')", "auto") == "runs"
+    assert fate("peter.sh('make -B')", "auto") == "refused"
 
 
 @pytest.mark.parametrize("path", ["build/old.aux", "*.csv"])

@@ -14,15 +14,18 @@ from ..._core.errors import is_ours
 from ..._workspace.execute import is_agent_code
 
 _LIBRARY_FOLDER = re.compile(r"[\\/]\.|cache", re.IGNORECASE)
-_PACKAGE_FINDERS = ("importlib.metadata", "importlib_metadata", "pkgutil")
+_FILTERS = ("glob", "importlib.metadata", "importlib_metadata", "pkgutil", "logging.handlers")
 _THREAD_RUNNERS = ("threading", "concurrent.futures.thread")
 _LONGEST_PATH = 4096
 
 
-def is_search_for_packages() -> bool:
-    """Tell whether a folder is being listed to find what is installed in it."""
+def is_filtered_listing() -> bool:
+    """Tell whether a folder is listed for a glob, which is judged by its pattern, or a library."""
     frames, _ = _library_frames()
-    return any(frame.f_globals.get("__name__") in _PACKAGE_FINDERS for frame in frames)
+    return any(
+        frame.f_globals.get("__name__") in _FILTERS or frame.f_code.co_name in ("glob", "rglob")
+        for frame in frames
+    )
 
 
 def is_library_choice(path: str) -> bool:

@@ -18,14 +18,15 @@ from typing import NamedTuple
 
 from ..._agent.gate import Gate
 from ..._agent.tool_runner import ToolRunner
-from ..._analysis.paths import LISTING, inside
+from ..._analysis.paths import inside
 from ..._core.errors import RefusedError
 from ..._core.risk import Effect
 from ..._permissions.rules import Attempt, Rule
+from ..._system import datasets
 from ..._system.globs import compile_glob
 from ..._workspace.undo.files import is_database_header, is_database_open_here
 from ..looper.records import KeyValueStore, new_id
-from .callers import is_library_choice, is_search_for_packages
+from .callers import is_filtered_listing, is_library_choice
 
 _KEY = "claims"
 # The functions that run SQL may be given a connection. The guard sees when they are not.
@@ -161,7 +162,7 @@ class ListingRule(_OrgRule):
         pattern = _listed(effect)
         if not pattern or not self._files.reaches_anothers(effect._replace(path=pattern)):
             return False
-        return not is_search_for_packages()
+        return not (effect.listed.endswith(os.sep) and is_filtered_listing())
 
     def describe(self, path: Path) -> str | None:
         """Describe a folder without its names if it holds another's file. Otherwise None."""
@@ -189,8 +190,9 @@ class DatabaseRule(_OrgRule):
 def _listed(effect: Effect) -> str:
     """Return a pattern for the files whose names an effect shows, or ""."""
     is_program = effect.category == "read" and _LISTS.match(effect.command)
-    if effect.function == LISTING:
-        pattern = effect.name
+    if effect.listed:
+        pattern = re.sub(r"\[[^]/]+\]", "*", effect.listed)  # a set of letters, or part of a name
+        pattern += "*" if pattern.endswith(os.sep) else ""
     elif is_program and os.path.isdir(effect.path):
         pattern = os.path.join(effect.path, "*")
     else:
@@ -250,7 +252,8 @@ class Claims:
             rule.is_in_call = True
             self._drop_idle()
         try:
-            yield
+            with datasets.shared():
+                yield
         finally:
             used = _used(runner.gate, rule) if runner.gate else set()
             with self._lock:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ast
+import contextlib
+import inspect
 import re
+import textwrap
 from types import FunctionType
 from typing import Any
 
@@ -12,7 +15,7 @@ from ..._core.risk import Effect
 from ..._tools.python import CodeStep
 from ..._workspace.describe import brief
 from ..._workspace.fingerprint_v1 import glance
-from ..._workspace.introspection import reached
+from ..._workspace.introspection import is_library, reached
 from ..._workspace.overlay import ANCESTORS
 from ..._workspace.stateful_reads import holds_source
 from .member import Member, is_remote
@@ -29,6 +32,7 @@ _COMPARED = 2000  # characters of a child's result
 def fixed_seeds(turn: Member) -> set[int]:
     """Return the numbers, in a child's code or a shared variable, that it seeded with."""
     codes = [step.code for step in turn.record.code_steps]
+    codes += _seeding_functions("\n".join(codes), turn.workspace)
     if not any(map(_MAY_SEED.search, codes)):
         return set()
     trees = list(map(tree_of, codes))
@@ -57,6 +61,18 @@ def fixed_seeds(turn: Member) -> set[int]:
             if isinstance(seed, ast.Constant) and isinstance(seed.value, int):
                 seeds.add(seed.value)
     return seeds
+
+
+def _seeding_functions(code: str, workspace: dict[str, Any]) -> list[str]:
+    """Return the source of each function of the user's that code uses, if it may set a seed."""
+    sources = []
+    for obj in map(workspace.get, reached(words(code), workspace)):
+        if not isinstance(obj, FunctionType) or is_library(obj.__module__):
+            continue
+        if not set(_SEEDING).isdisjoint(obj.__code__.co_names):
+            with contextlib.suppress(OSError):  # it was typed at a prompt
+                sources.append(textwrap.dedent(inspect.getsource(obj)))
+    return sources
 
 
 def _untouched_defaults(nodes: list[ast.AST]) -> dict[str, ast.expr]:

@@ -16,6 +16,7 @@ from ..._analysis.classify import classify
 from ..._core.concurrency import Cancelled
 from ..._core.errors import PeterError
 from ..._core.messages import Event, Message, Reply, ToolCall
+from ..._system import datasets
 from ..._tools.basic import ASK
 from ..._workspace.held_secrets import HeldSecrets
 from ..._workspace.inputs import Inputs
@@ -35,7 +36,6 @@ class Member(Turn):
     export: tuple[str, ...] | None = ()  # None: all that it made
     backend: Any = None
     has_own_streams = True
-    runs_here = True  # whether its code runs in this process
     lost: PeterError | None = None  # why it cannot run, or has no worker any more
     streams: Streams | None = None  # in a team, its own random numbers
     has_handed_back = False  # even if the step then failed
@@ -117,6 +117,8 @@ class Member(Turn):
             self.streams = None
         try:
             with contextlib.ExitStack() as stack:
+                if not self.runs_alone:
+                    stack.enter_context(datasets.shared())
                 if self.streams and not is_remote(self.backend):
                     if "polars" in streams.seeds:
                         stack.enter_context(self._polars_lock)

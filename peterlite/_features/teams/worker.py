@@ -37,7 +37,7 @@ from ..._core.model import Budget, Meter
 from ..._permissions.approval import Allow, Deny
 from ..._permissions.policy import Verdict, current_path_context
 from ..._permissions.rules import Attempt
-from ..._system import audit, patches
+from ..._system import audit, datasets, patches
 from ..._tools import gated
 from ..._tools.python import PYTHON, CodeStep
 from ..._workspace import reads
@@ -267,7 +267,7 @@ class _WorkerCall(GatedCall):
         self, checked: CheckedCall, code: str | None, observer: Any, *, may_lock: bool = False
     ) -> Iterator[None]:
         """Watch what a call does to files."""
-        with patches.installed(), contextlib.ExitStack() as stack:
+        with patches.installed(), datasets.shared(), contextlib.ExitStack() as stack:
             if checked.attempt.in_code and checked.risk.level:  # a helper, such as peter.sh
                 stack.enter_context(self._checkpoint().step(None, checked.risk))
             with audit.watching(observer):
@@ -277,7 +277,7 @@ class _WorkerCall(GatedCall):
         if os.getpid() != self._process_id:  # a forked child cannot reach the parent
             return
         may_write = kind in audit.NATIVE and native_targets(kind, target) is not None
-        self.gate.seen_actions.observe(kind, target, {}, 0)
+        self.gate.seen_actions.observe(kind, target, {})
         if (may_write or kind in audit.CHANGES) and self._ask and not self._saved:
             self._ask("file", kind, target)
         elif may_write:

@@ -109,3 +109,19 @@ db.close(), open('tmp.txt', 'w').close(), os.remove('tmp.txt')"""
     models = [FakeModel([py(code.format(n)), "Done."]) for n in range(2)]
     with pytest.warns(PeterWarning, match="Two sub-agents wrote table t of o.db, so"):
         act("for m in models: peter('Write.', model=m)", workspace={"models": models})
+
+
+def test_a_duckdb_cursor_writes_while_its_connection_streams_rows():
+    con = pytest.importorskip("duckdb").connect()
+    con.execute("create table a as from range(50000); create table b (n int)")
+    con.execute("create temp table kept (n int); set variable v = 1")
+    code = """
+cursor, rows, total = con.cursor(), con.execute('from a'), 0
+while batch := rows.fetchmany(10000):
+    total += len(batch)
+    cursor.execute('insert into b values (1)')
+con.execute('insert into kept values (1)')
+peter.result(total)"""
+    s = act(code, workspace={"con": con})
+    assert s.value == 50000 and s.undo().complete
+    assert con.sql("from b union all from kept").fetchall() == []

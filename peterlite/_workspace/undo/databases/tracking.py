@@ -214,6 +214,7 @@ class DatabaseWatch:
         self._unrestorable: dict[str, object] = {}
         self._mark: object = None  # of the transaction that was open at the start
         self._was_idle = True
+        self._lacks_own_state = False  # of the connection, since only a cursor has been asked
         self._has_written = self._has_savepoints = self._begins_implicitly = False
 
     def begin(self, *, locks: bool, code: str, risk: Risk) -> None:
@@ -245,13 +246,34 @@ class DatabaseWatch:
         is_open = database_of(connection) == "sqlite3" and sqlite.is_usable(connection)
         return is_open and sqlite.path_of(connection) == self.change.path
 
-    def before_write(self, sql: str | None) -> None:
-        """Save the tables that `sql` names, or all if it is None."""
-        if not self.is_locked:
-            self._has_written = True
-            with self._reading() as connection:
-                self.change.path = self.change.path or self._engine.path_of(connection)
-                self._save(connection, sql)
+    def before_write(self, sql: str | None, *, is_by_cursor: bool = False) -> None:
+        """Save the tables that `sql` names, or all if it is None.
+
+        For a DuckDB cursor it uses another, since their connection may be streaming a result.
+        """
+        if self.is_locked:
+            return
+        self._has_written = True
+        with self._reading() as connection, contextlib.ExitStack() as stack:
+            if is_by_cursor:
+                self._lacks_own_state |= self._catalog is None
+                connection = stack.enter_context(connection.cursor())
+            else:
+                self._add_own_state(connection)
+            self.change.path = self.change.path or self._engine.path_of(connection)
+            self._save(connection, sql, with_temporary=not is_by_cursor)
+
+    def _add_own_state(self, connection: Any) -> None:
+        """Note what a cursor could not see: a transaction, temporary tables and local settings."""
+        if not self._lacks_own_state or self._catalog is None:
+            return
+        engine, self._lacks_own_state = self._engine, False
+        self.change.lost = self.change.lost or obstacle(connection, self._limits)
+        self._mark = engine.mark_transaction(connection)
+        self._catalog |= {k: sql for k, sql in engine.catalog(connection).items() if k[1] == "temp"}
+        with connection.cursor() as cursor:
+            own = engine.unrestorable(connection).items() - engine.unrestorable(cursor).items()
+        self._unrestorable.update(own)
 
     def close(self, has_own_transaction: bool) -> DatabaseChange | None:
         """Return what has changed. `has_own_transaction` says an earlier step left one open."""
@@ -259,6 +281,7 @@ class DatabaseWatch:
         if self._counters is None and not self._has_written:
             return change if change.lost else None
         with self._reading() as connection:
+            self._add_own_state(connection)
             has_ended = self._has_ended(connection)
             is_due = self._has_changed(connection, has_own_transaction, has_ended)
             if is_due and self._catalog is not None:
@@ -323,7 +346,7 @@ class DatabaseWatch:
         is_unseen = has_ended or (is_quiet and not self.is_locked)
         return has_written or is_unseen or self._has_written or writes != self._counters[0]
 
-    def _save(self, connection: Any, sql: str | None) -> None:
+    def _save(self, connection: Any, sql: str | None, *, with_temporary: bool = True) -> None:
         change = self.change
         if self._catalog is None:
             change.lost = obstacle(connection, self._limits)
@@ -342,7 +365,7 @@ class DatabaseWatch:
             sql = sql if not self._mark and names_its_tables(connection, sql) else None
         for key, definition in self._catalog.items():
             is_named = sql is None or key[0] != "table" or key[-1].lower() in sql.lower()
-            if is_named and key not in self._saved:
+            if is_named and key not in self._saved and (with_temporary or key[1] != "temp"):
                 self._saved[key] = self._engine.read(
                     connection, key, definition, save=not change.lost
                 )

@@ -1,0 +1,57 @@
+"""Find which files of a dataset one native call writes, while other agents write there too."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextvars import ContextVar
+from pathlib import Path
+
+from .._core.concurrency import Scope
+from .audit import report, unobserved
+from .files import locked, version
+
+_CLOCK_TICK = 0.02  # seconds, of a file system
+_is_shared: ContextVar[bool] = ContextVar("shares datasets", default=False)
+
+
+def shared() -> Scope:
+    """Turn `writing` on during a `with` block. An agent that runs alone is spared its cost."""
+    return Scope(_is_shared, True)
+
+
+@contextlib.contextmanager
+def writing(folders: list[str]) -> Iterator[None]:
+    """Report the files that a call writes or deletes in these folders. Such calls take turns."""
+    if not (folders and _is_shared.get()):
+        yield
+        return
+    # One wrapped function may call another, which must not wait for the same lock.
+    with Scope(_is_shared, False), contextlib.ExitStack() as stack:
+        with unobserved(), contextlib.suppress(OSError):  # the call will say what is wrong
+            os.makedirs(folders[0], exist_ok=True)
+            # POSIX locks the folder of this path. Windows puts a file beside it.
+            stack.enter_context(locked(Path(folders[0], "" if sys.platform == "win32" else "_")))
+        before = _versions_in(folders)
+        if before:
+            time.sleep(_CLOCK_TICK)  # or a file that was just written could keep its time
+        yield
+        changed = _versions_in(folders) ^ before
+    for path, _ in changed:
+        report("wrote", path)
+
+
+def _versions_in(folders: list[str]) -> set[tuple[str, object]]:
+    """Return each file with its version. By convention, those like `_SUCCESS` hold no data."""
+    with unobserved():
+        paths = [
+            os.path.join(parent, name)
+            for folder in folders
+            for parent, _, names in os.walk(folder)
+            for name in names
+            if not name.startswith(("_", "."))
+        ]
+    return {(path, version(path)) for path in paths}
