@@ -5,6 +5,7 @@ Teams, sub-agents and runs that overlap all compare the `places` of their `Write
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import os
 import re
@@ -12,7 +13,7 @@ import weakref
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._analysis.names import words
+from .._analysis.names import tree_of, words
 from .._analysis.paths import shown_path
 from .._core.concurrency import process_lock
 from .._core.risk import Effect
@@ -28,12 +29,21 @@ if TYPE_CHECKING:
 
 _TEMPORARY_TABLE = re.compile(r"temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+)?(\w+)")
 _MAY_EMPTY = re.compile(r"(?i)\b(?:drop|replace|truncate|delete)\b")
-# How code puts data under a name, to query it.
-_LOADS = re.compile(
-    r"""(?:\bcreate\s+(?:or\s+replace\s+)?(?:temp\w*\s+)?(?:table|view)\s+"""
-    r"""(?:if\s+not\s+exists\s+(?=\w+\s+as\b))?|\.(?:register|create_view|to_view)\(["']"""
-    r"""|\.to_sql\(["'](?=[^)]*replace))"""
-    r"""(?!if\b)(\w+)(?![\w{])"""
+# Ways in which a call, as `ast.unparse` writes it, puts data under a name.
+_LOADS = (
+    r"(?i)\bcreate\s+(?:or\s+replace\s+)?(?:temp\w*\s+)?(?:table|view)\s+(?!if\s)(\w+)[\s(]",
+    r"(?i)\bif\s+not\s+exists\s+(\w+)\s+as\b",  # without AS, it is for all to add rows to
+    r"\.(?:register|create_view|to_view)\('(\w+)'",
+    r"\.to_sql\('(\w+)'.*'replace'",
+)
+_LOADING_METHODS = (
+    "execute",
+    "executescript",
+    "sql",
+    "register",
+    "create_view",
+    "to_view",
+    "to_sql",
 )
 _USES_DEFAULT = re.compile(r"\bduckdb\.(?:sql|execute|query|register|from_df)\(")
 _ROW_WRITES = ("insert", "update", "delete", "*")
@@ -175,15 +185,28 @@ def _tables_reused(turn: Turn) -> set[_TableName]:
 
     Another child can put its own data under that name in between.
     """
-    loaded: dict[str, list[tuple[str, int]]] = {}
+    loaded: set[_TableName] = set()
     found: set[_TableName] = set()
     for step in turn.record.code_steps:
-        code = step.code.lower()
-        new = _LOADS.findall(code)
-        for name in loaded.keys() & set(words(code)) - set(new):
-            found.update(_TableName(*database, name) for database in loaded[name])
-        loaded |= {name: _shared_databases(step.code, turn.workspace) for name in new}
+        nodes = list(ast.walk(tree_of(step.code)))
+        calls = (node for node in nodes if isinstance(node, ast.Call))
+        new = {table for call in calls for table in _loaded_by(call, turn.workspace)}
+        texts = (str(node.value).lower() for node in nodes if isinstance(node, ast.Constant))
+        named = set(words(" ".join(texts))) if loaded else set()
+        found.update(table for table in loaded - new if table.name in named)
+        loaded |= new
     return found
+
+
+def _loaded_by(call: ast.Call, workspace: dict[str, Any]) -> list[_TableName]:
+    """List the tables that a call makes through a shared connection itself, not a cursor."""
+    method = getattr(call.func, "attr", "")
+    if method not in _LOADING_METHODS or "cursor()" in (callee := ast.unparse(call.func)):
+        return []
+    code = ast.unparse(call).replace("\\n", " ")
+    names = [name.lower() for pattern in _LOADS for name in re.findall(pattern, code)]
+    databases = _shared_databases(code if method == "to_sql" else f"{callee}(", workspace)
+    return [_TableName(*database, name) for database in databases for name in names]
 
 
 def _shared_databases(code: str, workspace: dict[str, Any]) -> list[tuple[str, int]]:

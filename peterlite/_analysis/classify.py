@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from .._core.risk import Effect, Risk, effects_of, summed
 from . import calls
 from .names import LONGEST_CODE
-from .paths import CLEARS_WORKSPACE, PathContext
+from .paths import CLEARS_WORKSPACE, PathContext, counts_within
 from .values import CallArguments, Thing, TooMuchError, find
 from .walk import Statements, Walker, parse
 
@@ -46,10 +45,12 @@ def _classify_script(code: str, path_context: PathContext, read: Callable[[str],
     followed = _risk_of(run, code)
     if not run.has_followed:
         return followed
-    # A module computes the paths of its logs and results, which would meet every rule on writes.
-    deletes = (e for e in effects_of(followed) if e.category in ("file_delete", "critical"))
-    writes = (e for e in effects_of(followed) if os.path.isabs(e.path) and not e.secret)
-    return summed([*effects_of(classify(code, {}, path_context)), *deletes, *writes])
+    if run.skipped & run.mentioned:  # a later module uses a method of an earlier one
+        again = WithImports(code, path_context, classify_shell, read)
+        again.mentioned = run.mentioned
+        followed = _risk_of(again, code)
+    own = effects_of(classify(code, {}, path_context))
+    return summed([*own, *filter(counts_within, effects_of(followed))])
 
 
 def _risk_of(run: Statements, code: str) -> Risk:

@@ -15,6 +15,7 @@ from . import recipes
 from .paths import (
     Action,
     PathContext,
+    counts_within,
     file_effect,
     inside,
     listing_effect,
@@ -415,9 +416,10 @@ _DELETING_FUNCTION = (
     r"|(?:file|dir)_delete|(?:File|Dir)\.delete|FileUtils\.(?:rm|remove)\w*|(?:fs|promises)\.rm)\b"
 )
 _DELETING_CODE = re.compile(rf"{_DELETING_FUNCTION}|[\"'`]rm[\s\"']")
-# In a script: such a call, and its argument if that is one plain path.
+# In a script: such a function with its argument, if that is one plain path, or a shell's `rm`.
 _DELETING_CALL = re.compile(
-    rf"""{_DELETING_FUNCTION}(?:\(\s*["']([^"'$#]+)["']\s*(?:\)|,\s*(?:\w+ ?=|\{{))|[( ])"""
+    rf"""{_DELETING_FUNCTION}(?:\(\s*["']([^"'$#]+)["']\s*(?:\)|,\s*(?:\w+ ?=|\{{)))?"""
+    r"""|["'`]rm\s|(?<!\bc)\(["']rm["']\s*,"""
 )
 
 
@@ -572,43 +574,44 @@ class ShellReader(Shell):
         self.mentions(given.words)
         if given.has(*_RUNS_NO_TASK):
             return
-        shown, outer, start = self.command, (self.folders, self.is_lost), len(self.effects)
+        shown, outer = self.command, (self.folders, self.is_lost)
         self.enter(next(filter(None, map(given.options.get, _TASK_FOLDER_OPTIONS)), "."))
+        start = len(self.effects)
         named = [given.options[one] for one in _TASK_FILE_OPTIONS if one in given.options]
         names = named or recipes.FILE_NAMES.get(os.path.basename(shown.split()[0]), ())
         for folder, name in product(self.folders, names):
             task = (os.path.join(folder, name), *given.operands)
             if task not in self.tasks:  # a recipe may run its own file again
                 self.tasks.add(task)
-                for line in self._task_lines(task[0], given):
-                    self._recipe_line(line)
-        self.effects[start:] = [
-            effect._replace(command=shown)
-            for effect in self.effects[start:]
-            if effect.category in ("file_delete", "critical")
-            or (os.path.isabs(effect.path) and effect.level > 1 and not effect.secret)
-        ]
+                for line, is_due in self._task_lines(task[0], given).items():
+                    self._recipe_line(line, is_due=is_due or given.has("-B", "--always-make"))
+        self.effects[start:] = [effect._replace(command=shown) for effect in self.effects[start:]]
         self.command, (self.folders, self.is_lost) = shown, outer
 
-    def _task_lines(self, path: str, given: Arguments) -> list[str]:
+    def _task_lines(self, path: str, given: Arguments) -> dict[str, bool]:
         if path.endswith(".json"):
-            return recipes.package_scripts(self._task_file(path), given.operands)
+            scripts = recipes.package_scripts(self._task_file(path), given.operands)
+            return dict.fromkeys(scripts, True)
         text = recipes.with_includes(path, self._task_file)
-        runs_all = given.has("-B", "--always-make") or "justfile" in path.lower()
-        folder = None if runs_all else self.folders[0]
-        return recipes.commands(text, given.operands, {*os.environ, *self.exported}, folder)
+        exported = {*os.environ, *self.exported}
+        return recipes.commands(text, given.operands, exported, self.folders[0])
 
     def _task_file(self, path: str) -> str:
         text = _start_of(path)
         self.spend(10 + len(text) // 20)
         return text
 
-    def _recipe_line(self, line: str) -> None:
+    def _recipe_line(self, line: str, *, is_due: bool) -> None:
+        """Note a line's deletes, and if it is due, its changes to known paths."""
+        start = len(self.effects)
         try:
             self.script(line)
         except ValueError:  # such as a call of one of make's functions
             self.spend(1)
             self.skim([line])
+        self.effects[start:] = [
+            effect for effect in self.effects[start:] if counts_within(effect, writes=is_due)
+        ]
 
     def _storage(self, given: Arguments) -> None:
         """Note a delete of any file if a program is told to delete something that is computed."""
@@ -638,7 +641,9 @@ class ShellReader(Shell):
         named = (word for word in given.operands if word.lower().endswith(_OTHER_SCRIPTS))
         for path in product(self.folders, named):
             code = re.sub(r"(?m)(?:^|\s)(?:#|//).*", "", _start_of(os.path.join(*path)))
-            self.touch("delete", [target or COMPUTED for target in _DELETING_CALL.findall(code)])
+            moves = re.search(r"\b(?:setwd|chdir)\b", code)
+            for target in _DELETING_CALL.findall(code):
+                self.touch("delete", [COMPUTED if moves or not target else target])
 
     def _copy(self, given: Arguments, *, links: bool = False) -> list[str]:
         """Note the files that a copy writes, and return its sources."""

@@ -11,7 +11,7 @@ from .._core.risk import Risk
 from .paths import PathContext
 from .walk import Statements, parse
 
-_ATTRIBUTE = re.compile(r"\.(\w+)")
+_MENTION = re.compile(r"(?<!def )\b\w+")
 _ENDINGS = (".py", "/__init__.py")
 
 
@@ -28,8 +28,9 @@ class WithImports(Statements):
         super().__init__({}, path_context, classify_shell)
         self._read, self.has_followed = read, False
         self._package = ""  # of the module that is being followed
-        self._attributes = set(_ATTRIBUTE.findall(script))  # that any text so far mentions
-        # Its arguments are not this process's.
+        self.mentioned = set(_MENTION.findall(script))  # the words of all the texts so far
+        self.skipped: set[str] = set()  # methods, since they were not among those
+        # The script's `sys.argv` is not that of this process.
         self.followed_modules["sys"] = self.enter("sys", None)
         self.followed_modules["sys"].variables["argv"] = (self.new("data"),)
 
@@ -59,15 +60,16 @@ class WithImports(Statements):
             super()._If(node)
 
     def _ClassDef(self, node: ast.ClassDef) -> None:
-        """Follow a module's class without the methods that nothing mentions."""
-        if self._is_in_module:
-            node.body = [part for part in node.body if not self._is_unused_method(part)]
-        super()._ClassDef(node)
+        """Follow a module's class without the methods that nothing mentions.
 
-    def _is_unused_method(self, node: ast.stmt) -> bool:
-        if not isinstance(node, ast.FunctionDef) or node.name.startswith("__"):
-            return False
-        return node.name not in self._attributes
+        A base class may call any of them.
+        """
+        if self._is_in_module and not node.bases:
+            methods = (part.name for part in node.body if isinstance(part, ast.FunctionDef))
+            unused = {name for name in methods if not name.startswith("__")} - self.mentioned
+            node.body = [part for part in node.body if getattr(part, "name", "") not in unused]
+            self.skipped |= unused
+        super()._ClassDef(node)
 
     def _follow_module(self, name: str) -> None:
         parent = name.rpartition(".")[0]
@@ -84,7 +86,7 @@ class WithImports(Statements):
         outer, known = (self.scope, self._package), set(self.idle)
         self.scope = self.followed_modules[name] = self.enter(name, None)
         self._package, self.has_followed = package, True
-        self._attributes.update(_ATTRIBUTE.findall(text))
+        self.mentioned.update(_MENTION.findall(text))
         if tree := parse(text):
             self.block(tree.body)
         self.scope, self._package = outer

@@ -125,6 +125,15 @@ def listing_effect(pattern: str, path_context: PathContext) -> Effect:
     return Effect(0, "read", text, listed=pattern)
 
 
+def counts_within(effect: Effect, *, writes: bool = True) -> bool:
+    """Tell whether an effect of a recipe or a module counts for the command that uses it.
+
+    A write to a computed path does not, or any rule against a write would refuse most commands.
+    """
+    changes_known_path = os.path.isabs(effect.path) and effect.level > 1 and not effect.secret
+    return effect.category in ("file_delete", "critical") or (writes and changes_known_path)
+
+
 def instructs_agents(path: str) -> bool:
     """Tell whether a file holds instructions for agents, as AGENTS.md does."""
     return bool(re.search(_INSTRUCTIONS, path.replace(os.sep, "/").lower()))

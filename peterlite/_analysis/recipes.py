@@ -11,7 +11,6 @@ import sys
 import textwrap
 from collections.abc import Callable, Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
-from itertools import chain
 from typing import NamedTuple
 
 FILE_NAMES: dict[str, tuple[str, ...]] = {
@@ -64,12 +63,12 @@ def with_includes(path: str, read: Callable[[str], str]) -> str:
 
 
 def commands(
-    text: str, operands: Sequence[str], exported: Collection[str], folder: str | None
-) -> list[str]:
-    """List the lines of the recipes for these targets, and for all that they need.
+    text: str, operands: Sequence[str], exported: Collection[str], folder: str
+) -> dict[str, bool]:
+    """Return the lines of the recipes for these targets, and for all that they need.
 
-    The environment variables in `exported` may take the place of the file's own. A target that is
-    up to date in `folder` is skipped.
+    The environment variables in `exported` may take the place of the file's own. With each line
+    goes whether it is due, which it is not if its target is up to date in `folder`.
     """
     if sys.platform != "win32":
         text = _ON_WINDOWS.sub("", text)
@@ -78,8 +77,11 @@ def commands(
     text = _ALIAS.sub(r"\1: ", _CONDITION.sub("", text.replace("\\\n", " ")))
     given = dict(word.split("=", 1) for word in operands if "=" in word)
     goals = [word for word in operands if "=" not in word and not word.isdigit()]  # as after -j
-    lines = (_lines(text, goals.copy(), one | given, folder) for one in _variables(text, exported))
-    return list(dict.fromkeys(chain.from_iterable(lines)))
+    found: dict[str, bool] = {}
+    for variables in _variables(text, exported):
+        for line, is_due in _lines(text, goals.copy(), variables | given, folder):
+            found[line] = is_due or found.get(line, False)
+    return found
 
 
 def package_scripts(text: str, operands: Sequence[str]) -> list[str]:
@@ -93,8 +95,8 @@ def package_scripts(text: str, operands: Sequence[str]) -> list[str]:
 
 
 def _lines(
-    text: str, goals: list[str], variables: dict[str, str], folder: str | None
-) -> Iterator[str]:
+    text: str, goals: list[str], variables: dict[str, str], folder: str
+) -> Iterator[tuple[str, bool]]:
     recipes = [
         _Recipe(target, re.findall(r"[^\s()]+", _expanded(needs, variables)), body)
         for targets, needs, body in _RULE.findall(_ASSIGNMENT.sub("", _MACRO.sub("", text)))
@@ -108,14 +110,13 @@ def _lines(
         for recipe in [one for one in recipes if _may_make(one.target, goal)]:
             recipes.remove(recipe)
             goals += sorted(set(recipe.needs).difference(goals))
-            is_source = goal not in phony and made.isdisjoint(recipe.needs)
-            if is_source and folder and _is_up_to_date(recipe, folder):
-                continue
+            needs_no_recipe = goal not in phony and made.isdisjoint(recipe.needs)
+            is_due = not (needs_no_recipe and _is_up_to_date(recipe, folder))
             body = _expanded(recipe.body, variables | _automatic(recipe))
             if re.match(r"\s*#!.*python", body):  # a recipe of just's can be a script
-                yield f"python -c {shlex.quote(textwrap.dedent(body))}"
+                yield f"python -c {shlex.quote(textwrap.dedent(body))}", is_due
             else:
-                yield from (line.lstrip(" \t@+-") for line in body.splitlines())
+                yield from ((line.lstrip(" \t@+-"), is_due) for line in body.splitlines())
 
 
 def _is_up_to_date(recipe: _Recipe, folder: str) -> bool:

@@ -32,9 +32,7 @@ def writing(folders: list[str]) -> Iterator[None]:
     # One wrapped function may call another, which must not wait for the same lock.
     with Scope(_is_shared, False), contextlib.ExitStack() as stack:
         with unobserved(), contextlib.suppress(OSError):  # the call will say what is wrong
-            os.makedirs(folders[0], exist_ok=True)
-            # POSIX locks the folder of this path. Windows puts a file beside it.
-            stack.enter_context(locked(Path(folders[0], "" if sys.platform == "win32" else "_")))
+            stack.enter_context(_locked_folder(Path(folders[0])))
         before = _versions_in(folders)
         if before:
             time.sleep(_CLOCK_TICK)  # or a file that was just written could keep its time
@@ -42,6 +40,21 @@ def writing(folders: list[str]) -> Iterator[None]:
         changed = _versions_in(folders) ^ before
     for path, _ in changed:
         report("wrote", path)
+
+
+@contextlib.contextmanager
+def _locked_folder(folder: Path) -> Iterator[None]:
+    """Lock a folder, which is made for that and removed again if nothing is written to it."""
+    missing = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        # On POSIX, to lock any path is to lock its folder. On Windows, a file is put beside it.
+        with locked(folder if sys.platform == "win32" else folder / "any"):
+            yield
+    finally:
+        with unobserved(), contextlib.suppress(OSError):
+            for path in missing:
+                path.rmdir()
 
 
 def _versions_in(folders: list[str]) -> set[tuple[str, object]]:

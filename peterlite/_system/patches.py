@@ -198,6 +198,7 @@ _PATH_NAMES = (
 _SQLITE_READS = (19, 20, 21, 22, 24, 25, 31, 32, 33)
 _parents: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # of DuckDB's cursors
 _MOST_NAMES = 1000
+_PARTITIONS = re.compile(r"(?i)[(,]\s*partition_by\b")
 _patching = process_lock()
 # Held while we query a connection, since DuckDB gives another thread no cursor meanwhile.
 duckdb_lock = process_lock()
@@ -407,7 +408,7 @@ def _duckdb_sql(run: Any, /, *args: Any, **kwargs: Any) -> Any:
             report("sql", sql)
             is_commit = sql.lstrip()[:6].lower() == "commit"
             _report_change(args, kwargs, sql, is_commit=is_commit)
-            partitioned = "".join(one for one in sql.split(";") if "partition_by" in one.lower())
+            partitioned = "".join(filter(_PARTITIONS.search, sql.split(";")))
             filled += map(resolved, re.findall(r"(?i)\bto\s+'([^':]+|\w:[^']+)'\s*\(", partitioned))
     # A parameter may be a path. Long lists of them are rows.
     report("names", list(islice(_texts([args, kwargs]), _MOST_NAMES)))

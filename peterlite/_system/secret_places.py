@@ -241,7 +241,7 @@ def _line_end(text: str, position: int) -> int:
 # A value that is unlike any word, number or type: a digit comes before a letter or a symbol.
 _MIXED = r"(?=[^\s\"'`,;|(]{8})(?=[\d!@#$%^&*+-]{0,40}[a-z])[\w!@#$%^&*+-]{0,80}?\d[a-z!@#$%^&*-]"
 _MIXED += r"[\w!@#$%^&*+-]{0,80}"
-_NO_CIPHER = r"(?!sha|aes|argon|base|bcrypt|pbkdf|latin|oauth)"
+_NO_CIPHER = r"(?!(?:sha|aes|argon|base|bcrypt|pbkdf|latin|oauth)-?\d)"
 _REST = r"""(?:[^\s,;"'`]{0,80}[\w!@#$%^&*+-])?"""  # of a value, without a sentence's full stop
 _WORD_AND_NUMBER = rf"{_NO_CIPHER}(?=\S{{6}})[a-z]{{3,40}}\d{_REST}"  # as people choose a password
 _WHOSE = r"(?: \((?!str|bytes|optional)[\w ]{1,20}\)| for [\w .-]{1,40}?)?"
@@ -257,7 +257,8 @@ _IN_SETTINGS = re.compile(
     rf"|(?:, | and | with )password) +({_WORD_AND_NUMBER})"
     rf"|(?<!failed )(?<!reset )(?<!changing )password{_WHOSE}(?::| is) +"
     rf"({_NO_CIPHER}{_MIXED}{_REST})"
-    rf"|(?:api key(?:{_WHOSE}(?::| is))?|\bmy (?:\w{{1,20}} )?(?:key|token) is|\buse token) +"
+    rf"|api key{_WHOSE}(?::| is) +(?![a-z]+\d-[a-z]+\b)({_MIXED})"  # unless it is like a name
+    r"|(?:api key|\bmy (?:\w{1,20} )?(?:key|token) is|\buse token) +"
     r"(?!0x)(?=[a-z]*\d)([a-z\d]{20,200})\b"
     rf"|\bpassword\(({_MIXED})\)"  # Stata's options
     r"|(?:pwd|password)%3d((?:(?!%3b)[\w%.+~-]){1,200})"  # in a quoted connection string

@@ -794,3 +794,23 @@ def test_a_seed_in_the_source_of_the_users_function_is_reported():
         fan_out(scripted("peter.result(legacy_noise(item))"), workspace=workspace)
     model = scripted("peter.result(legacy_noise(0, item))")
     assert not fan_out(model, workspace=workspace).reason
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["cur = con.cursor(); cur.register('t', df)", "cur.sql('from t').fetchall()"],
+        ["con.register('df', df)  # create table for the report", "for x in df: print(x)"],
+        ["con.execute(f'create table main.t{item} (x int)')", "con.sql('from main.t1')"],
+    ],
+)
+def test_names_that_no_other_child_can_replace_do_not_collide(steps):
+    with pytest.importorskip("duckdb").connect() as con:
+        assert fan_out(scripted(*steps), workspace=host() | {"con": con}).reason is None
+
+
+def test_a_failed_write_of_partitions_leaves_no_folder():
+    pytest.importorskip("duckdb")
+    code = "import duckdb\nduckdb.connect().sql(\"copy (select 1 k) to 'a/b' (partition_by (x))\")"
+    fan_out(scripted(code, "1"), [1], backend="thread")
+    assert not Path("a").exists()

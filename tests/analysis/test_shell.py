@@ -341,6 +341,12 @@ def test_a_script_is_followed_into_the_projects_modules(scene, script, is_deleti
     assert ("other, outside the project" in findings) == ("deletes" in findings) == is_deleting
 
 
+def test_a_method_counts_if_a_later_module_uses_it(scene):
+    Path(scene.project, "tools.py").write_text(TOOLS)
+    Path(scene.project, "tidy.py").write_text("import tools\ntools.Store().clear()")
+    assert classify_shell("python -c 'import tools, tidy'", scene).level == 4
+
+
 def test_a_modules_arguments_are_not_known(scene):
     Path(scene.project, "cli.py").write_text("import os, sys\ndef main(): os.remove(sys.argv[1])")
     assert classify_shell("python -c 'import cli; cli.main()' a", scene).level == 4
@@ -351,6 +357,10 @@ def test_a_modules_arguments_are_not_known(scene):
     [
         ("unlink(folder, recursive = TRUE)", 4),
         ('file.remove("a.csv", other)', 4),
+        ("sapply(files, unlink)", 4),
+        ('system("rm -rf ../x")', 4),
+        ('system2("rm", files)', 4),
+        ('setwd(".."); unlink("x")', 4),
         ('unlink("out", recursive = TRUE)', 3),
         ('houses[, c("rm", "price")]  # unlink it later', 3),
     ],

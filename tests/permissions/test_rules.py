@@ -561,12 +561,14 @@ def test_a_rule_covers_what_a_recipe_or_an_imported_module_writes(command):
     assert fate(f"peter.sh({command!r})", "auto") == "refused"
 
 
-def test_a_recipe_for_a_file_that_is_up_to_date_does_not_count():
+def test_a_recipe_for_a_file_that_is_up_to_date_counts_only_for_its_deletes():
     Path("Makefile").write_text("b.csv: kept.csv\n\tcp $< $@\nkept.csv:\n\techo x > $@\n")
     Path("kept.csv").touch()
     permissions(deny=["write(kept.csv)"])
     assert fate("peter.sh('make')", "auto") == "runs"
     assert fate("peter.sh('make -B')", "auto") == "refused"
+    Path("Makefile").write_text("kept.csv:\n\trm -r ../outside\n")
+    assert fate("peter.sh('make')", "auto") == "asks"
 
 
 @pytest.mark.parametrize("path", ["build/old.aux", "*.csv"])

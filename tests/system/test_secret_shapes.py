@@ -1299,6 +1299,8 @@ def test_a_header_that_also_speaks_of_changing_the_password():
         ("Password for the warehouse: §", "Wint3r-Harbor9"),
         ("Password for the warehouse: §", "Tr0ub4dor-horse"),
         ("The password for the db is §", "P@ssw0rd123"),
+        ("Password for the db: §", "Shadow9!x"),
+        ("API key for Maps: §", "AbC9xk-Qw3_Zr7LmN0p"),
         ("Password for the lake: §", "7Hills/Rome-2024"),
         ('[{"token": "dev"}, {"token": "test"}, {"token": "§"}]', "prod-Xy81kQ"),
         ("My API key for FRED is §", made_up(32, "0123456789abcdef")),

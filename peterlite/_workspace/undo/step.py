@@ -233,8 +233,10 @@ class ObservedStep:
             return
         from .databases import duckdb
 
-        default, given = default_connection(), source
-        source = None if given is None else parent_of(given)
+        default, writer = default_connection(), source
+        is_by_cursor = source is not None and parent_of(source) is not source
+        if is_by_cursor:
+            source = parent_of(source)
         reached = (connection for connection, _ in self.watch.connections.values())
         if source is None and sql is not None and duckdb.only_reads(default, sql):
             sources = []
@@ -247,9 +249,9 @@ class ObservedStep:
             parents = [default, *(parent_of(c) for c in reached if database_of(c) == "duckdb")]
             is_known = id(source) in self.watch.connections or any(source is c for c in parents)
             # Otherwise it is in memory, and the step's own.
-            sources = [source] if is_known or duckdb.path_of(given) else []
+            sources = [source] if is_known or duckdb.path_of(writer) else []
         for connection in sources:
-            self._database(connection).before_write(sql, is_by_cursor=given is not source)
+            self._database(connection).before_write(sql, is_by_cursor=is_by_cursor)
 
     def _database(self, connection: Any, path: str = "") -> DatabaseWatch:
         from .databases.tracking import DatabaseWatch

@@ -125,3 +125,16 @@ peter.result(total)"""
     s = act(code, workspace={"con": con})
     assert s.value == 50000 and s.undo().complete
     assert con.sql("from b union all from kept").fetchall() == []
+
+
+def test_a_duckdb_cursors_write_is_undone_whatever_the_connection_has_set():
+    con = pytest.importorskip("duckdb").connect()
+    con.execute("attach 'o.duckdb' as o; use o; set timezone = 'Asia/Tokyo'")
+    con.execute("create table z as select now() as moment")
+    assert act("con.cursor().execute('delete from o.z')", workspace={"con": con}).undo().complete
+    assert con.sql("select count(*) from z").fetchall() == [(1,)]
+    con.begin()
+    con.sql("select count(*) from z").fetchall()
+    s = act("con.cursor().execute('delete from o.z')", workspace={"con": con})
+    assert "con" in s.changes.unchecked and not s.undo().complete
+    con.close()

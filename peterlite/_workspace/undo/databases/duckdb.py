@@ -183,7 +183,9 @@ def read(connection: Any, key: Key, definition: str, *, save: bool) -> Saved:
     if key[0] != "table":
         return Saved(definition, rows=[])
     table, copy = quoted(*key[1:]), None
-    digest = _rows(connection, f"SELECT count(*), sum(hash(_row::VARCHAR)) FROM {table} AS _row")
+    # The text of a time depends on the connection's time zone.
+    row = "_row" if "WITH TIME ZONE" in definition else "_row::VARCHAR"
+    digest = _rows(connection, f"SELECT count(*), sum(hash({row})) FROM {table} AS _row")
     if save:
         copy = _ParquetCopy()
         connection.sql(f"COPY ({_as_saved(connection, table)}) TO {copy}")

@@ -214,6 +214,7 @@ class DatabaseWatch:
         self._unrestorable: dict[str, object] = {}
         self._mark: object = None  # of the transaction that was open at the start
         self._was_idle = True
+        self._has_cursor_written = False
         self._lacks_own_state = False  # of the connection, since only a cursor has been asked
         self._has_written = self._has_savepoints = self._begins_implicitly = False
 
@@ -249,13 +250,15 @@ class DatabaseWatch:
     def before_write(self, sql: str | None, *, is_by_cursor: bool = False) -> None:
         """Save the tables that `sql` names, or all if it is None.
 
-        For a DuckDB cursor it uses another, since their connection may be streaming a result.
+        If a DuckDB cursor writes, the connection may be streaming a result, which a query would
+        end. So the tables are then read through a new cursor.
         """
         if self.is_locked:
             return
         self._has_written = True
         with self._reading() as connection, contextlib.ExitStack() as stack:
             if is_by_cursor:
+                self._has_cursor_written = True
                 self._lacks_own_state |= self._catalog is None
                 connection = stack.enter_context(connection.cursor())
             else:
@@ -270,6 +273,7 @@ class DatabaseWatch:
         engine, self._lacks_own_state = self._engine, False
         self.change.lost = self.change.lost or obstacle(connection, self._limits)
         self._mark = engine.mark_transaction(connection)
+        self.change.path = engine.path_of(connection)  # after USE, that of an attached database
         self._catalog |= {k: sql for k, sql in engine.catalog(connection).items() if k[1] == "temp"}
         with connection.cursor() as cursor:
             own = engine.unrestorable(connection).items() - engine.unrestorable(cursor).items()
@@ -286,6 +290,8 @@ class DatabaseWatch:
             is_due = self._has_changed(connection, has_own_transaction, has_ended)
             if is_due and self._catalog is not None:
                 self._compare(connection, self._catalog)
+            if self._has_cursor_written and self._mark and not has_ended:
+                change.remains = "its open transaction hides what a cursor has written"
             if has_ended and not has_own_transaction:
                 self._note_ended(connection)
             elif has_ended:
