@@ -404,7 +404,7 @@ _PLAIN_SED = re.compile(
     r"([pdq]|s/([^/\\]|\\.)*/([^/\\]|\\.)*/[gIp\d]*)\s*(;|$))+"
 )
 _RUNS_NO_TASK = ("-n", "--dry-run", "--list", "--summary", "--show", "--help", "--version")
-_TASK_FOLDER_OPTIONS = ("-C", "--directory", "--prefix", "--cwd", "--dir", "--workspace")
+_TASK_FOLDER_OPTIONS = ("-C", "--directory", "--prefix", "--cwd", "--dir", "--workspace", "-w")
 _OTHER_SCRIPTS = (".r", ".js", ".mjs", ".cjs", ".pl", ".rb")
 _TASK_FILE_OPTIONS = ("-f", "--file", "--justfile")
 _DELETING_TASK = re.compile(r"(\w+[-:]|[a-z]+)?(clean(all)?|purge|uninstall)([-:]\w+)*")
@@ -568,6 +568,10 @@ class ShellReader(Shell):
         if any(map(_DELETING_TASK.fullmatch, given.operands)) and not given.has(*_RUNS_NO_TASK):
             self.touch("delete", [COMPUTED])
         self._tasks(given)
+
+    def _package_install(self, given: Arguments) -> None:
+        """Note what the project's own scripts do when its packages are installed."""
+        self._tasks(given._replace(operands=["install", "prepare"]))
 
     def _tasks(self, given: Arguments) -> None:
         """Note the deletes in the recipes of these tasks, and their writes to known paths."""

@@ -712,7 +712,7 @@ def test_other_ways_to_overwrite_a_partition_are_reported(backend, code):
 @pytest.mark.parametrize(
     ("connection", "load"),
     [
-        ("duckdb", "sql('create or replace table shop as from item')"),
+        ("duckdb", "sql('create or replace temp table shop as from item')"),
         ("con", "register('shop', item)"),
         ("con", "from_df(item).create_view('shop')"),
         ("con", "execute('drop table if exists shop; create temp table shop as from item')"),
@@ -814,3 +814,32 @@ def test_a_failed_write_of_partitions_leaves_no_folder():
     code = "import duckdb\nduckdb.connect().sql(\"copy (select 1 k) to 'a/b' (partition_by (x))\")"
     fan_out(scripted(code, "1"), [1], backend="thread")
     assert not Path("a").exists()
+
+
+@pytest.mark.parametrize(
+    ("place", "steps"),
+    [
+        ("the result that con holds", ["rows = con.execute(f'select {item}')", "rows.fetchall()"]),
+        (
+            "table res of DuckDB's default",
+            ["duckdb.sql('create or replace table res as select 1')"],
+        ),
+        (
+            "table t of db",
+            [
+                "cur = db.cursor(); cur.execute('drop table if exists t')\n"
+                "cur.execute('create temp table t (x)')",
+                "cur.execute('select * from t').fetchall()",
+            ],
+        ),
+    ],
+)
+def test_what_else_children_overwrite_on_a_shared_connection_is_reported(place, steps):
+    duckdb = pytest.importorskip("duckdb")
+    with (
+        duckdb.connect() as con,
+        contextlib.closing(sqlite3.connect("a.db")) as db,
+        pytest.warns(PeterWarning, match=place),
+    ):
+        fan_out(scripted(*steps), workspace={"con": con, "db": db, "duckdb": duckdb})
+    duckdb.sql("drop table if exists res")

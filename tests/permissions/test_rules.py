@@ -552,6 +552,14 @@ def test_the_deletes_in_a_packages_scripts_count(command, expected, encoding):
     assert "install" in risk("peter.sh('npm install left-pad')").categories
 
 
+@pytest.mark.parametrize("command", ["npm install", "npm run wipe -w web"])
+def test_the_scripts_of_an_install_and_of_a_workspace_count(command):
+    Path("web").mkdir()
+    Path("package.json").write_text('{"scripts": {"postinstall": "rm -r ../outside"}}')
+    Path("web/package.json").write_text('{"scripts": {"wipe": "rm -r ../../outside"}}')
+    assert fate(f"peter.sh({command!r})", "auto") == "asks"
+
+
 @pytest.mark.parametrize("command", ["make", "python fix.py"])
 def test_a_rule_covers_what_a_recipe_or_an_imported_module_writes(command):
     Path("Makefile").write_text("all:\n\techo x > kept.csv\n")

@@ -277,7 +277,7 @@ class _WorkerCall(GatedCall):
         if os.getpid() != self._process_id:  # a forked child cannot reach the parent
             return
         may_write = kind in audit.NATIVE and native_targets(kind, target) is not None
-        self.gate.seen_actions.observe(kind, target, {})
+        self.gate.seen_actions.observe(kind, target, None)
         if (may_write or kind in audit.CHANGES) and self._ask and not self._saved:
             self._ask("file", kind, target)
         elif may_write:

@@ -237,7 +237,8 @@ class Checkpoint:
     def written_files(self) -> list[str]:
         """List the files that the turn has written, even if just as they were."""
         with self._lock:
-            files = self._files
+            if not (files := self._file_part):
+                return []
             own = ((p, entry) for p, entry in files.entries.items() if p not in files.unattributed)
             return [p for p, (old, new) in own if old.stamp != new.stamp or not old.matches(new)]
 
@@ -249,7 +250,7 @@ class Checkpoint:
     def scratch_files(self) -> list[str]:
         """List the paths that the turn has created and deleted again."""
         with self._lock:
-            entries = self._files.entries.items()
+            entries = self._file_part.entries.items() if self._file_part else ()
             gone = (path for path, (old, new) in entries if old.type == new.type == "absent")
             return [path for path in gone if path in self.announced]
 
