@@ -48,13 +48,22 @@ def _locked_folder(folder: Path) -> Iterator[None]:
     missing = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        # On POSIX, to lock any path is to lock its folder. On Windows, a file is put beside it.
-        with locked(folder if sys.platform == "win32" else folder / "any"):
+        with locked(_lock_path(folder)):
             yield
     finally:
         with unobserved(), contextlib.suppress(OSError):
             for path in missing:
                 path.rmdir()
+
+
+def _lock_path(folder: Path) -> Path:
+    """Return the path to give `locked` for a folder, so that no lock file joins the user's data."""
+    if sys.platform == "win32":  # pragma: no cover
+        import tempfile
+        import zlib
+
+        return Path(tempfile.gettempdir(), f"peterlite-{zlib.crc32(bytes(folder)):x}")
+    return folder / "any"  # on POSIX, to lock any path is to lock its folder
 
 
 def _versions_in(folders: list[str]) -> set[tuple[str, object]]:
