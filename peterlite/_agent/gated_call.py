@@ -454,13 +454,13 @@ class GatedCall:
             return
         if kind == "process" and self._is_housekeeping(kind, target):
             return
-        checkpoints = [each.checkpoint for each in (gate, *gate.ancestors)]
-        for each in (gate, *gate.ancestors):
+        gates = (gate, *gate.ancestors)
+        for each in gates:
             each.checkpoint.observe(kind, target)
             each.seen_actions.observe(kind, target, each.workspace)
         if kind in audit.CHANGES:
             self._touched_files = True
-            tell_other_sessions(target, checkpoints)
+            tell_other_sessions(target, [each.checkpoint for each in gates])
         if kind in ("write", "delete") and self.guard and gate.policy.mode != "yolo":
             unsaved = gate.checkpoint.unsaved_file(target, tree=kind == "delete")
             if unsaved:

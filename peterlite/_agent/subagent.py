@@ -39,9 +39,9 @@ class Subagent(Turn):
         """Say so if it has written where another sub-agent of the same turn has."""
         assert self.parent
         writers = self.parent.state.setdefault(Subagent, {})
-        own = dict.fromkeys(self.writes.places, self.session_id)
-        shared = [place.name for place in own if writers.get(place, own[place]) != own[place]]
-        writers |= own
+        places, own = self.writes.places, self.session_id
+        shared = [place.name for place in places if writers.get(place, own) != own]
+        writers |= dict.fromkeys(places, own)
         if shared:
             text = f"Two sub-agents wrote {some(shared)}, so the first one's work may be lost."
             self.reason = f"{self.reason} {text}".strip()

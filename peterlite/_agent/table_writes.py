@@ -47,7 +47,9 @@ class TableName(NamedTuple):
 def emptied_by(source: Any, sql: str, workspace: dict[str, Any] | None) -> list[TableName]:
     """List the tables that a statement replaces, if other agents can reach their database."""
     names = emptied_tables(sql) if _MAY_EMPTY.search(sql) else set()
-    database = names and (_variable_of(source, workspace) or _location_of(source))
+    if not names:
+        return []
+    database = _variable_of(source, workspace) or _location_of(source)
     return [TableName(*database, name) for name in names] if database else []
 
 
@@ -66,6 +68,8 @@ def reused(turn: Turn) -> set[TableName]:
     loaded: set[TableName] = set()
     found: set[TableName] = set()
     for step in turn.record.code_steps:
+        if not (loaded or _LOADING_METHODS.search(step.code)):  # then it need not be parsed
+            continue
         nodes = list(ast.walk(tree_of(step.code)))
         calls = (node for node in nodes if isinstance(node, ast.Call))
         new = {table for call in calls for table in _loaded_by(call, turn.workspace)}
@@ -79,7 +83,9 @@ def reused(turn: Turn) -> set[TableName]:
 def with_results_left(turn: Turn) -> Iterator[tuple[str, int]]:
     """Yield the shared DuckDB connections on which a step left a result for a later one."""
     for step in turn.record.code_steps:
-        for name in [] if ".execute(" in step.code else _FETCHES.findall(step.code):
+        if ".execute(" in step.code:
+            continue
+        for name in _FETCHES.findall(step.code):
             source = turn.workspace.get(name)
             if database_of(source) == "duckdb" and (found := _variable_of(source, turn.workspace)):
                 yield found

@@ -476,10 +476,12 @@ class ShellReader(Shell):
 
     def _list(self, given: Arguments) -> None:
         if not given.operands:
-            self._echo(Arguments(["*"], {}, ["*"]))
+            self._note_listings(["*"])
 
     def _echo(self, given: Arguments) -> None:
-        patterns = [word for word in given.operands if "*" in word or "?" in word]
+        self._note_listings([word for word in given.operands if "*" in word or "?" in word])
+
+    def _note_listings(self, patterns: list[str]) -> None:
         for folder, word in product(self.folders, patterns):
             self.spend(1)
             pattern = resolve(word, self.path_context._replace(cwd=folder))

@@ -26,13 +26,18 @@ class WithImports(Statements):
         read: Callable[[str], str],
     ) -> None:
         super().__init__({}, path_context, classify_shell)
-        self._read, self.has_followed = read, False
+        self._read = read
         self._package = ""  # of the module that is being followed
         self.mentioned = set(_MENTION.findall(script))  # the words of all the texts so far
         self.skipped: set[str] = set()  # methods, since they were not among those
         # The script's `sys.argv` is not that of this process.
         self.followed_modules["sys"] = self.enter("sys", None)
         self.followed_modules["sys"].variables["argv"] = (self.new("data"),)
+
+    @property
+    def has_followed(self) -> bool:
+        """Whether the script has imported a module of the project."""
+        return self.followed_modules.keys() != {"sys"}
 
     @property
     def _is_in_module(self) -> bool:
@@ -85,7 +90,7 @@ class WithImports(Statements):
     def _run_module(self, name: str, text: str, package: str) -> None:
         outer, known = (self.scope, self._package), set(self.idle)
         self.scope = self.followed_modules[name] = self.enter(name, None)
-        self._package, self.has_followed = package, True
+        self._package = package
         self.mentioned.update(_MENTION.findall(text))
         if tree := parse(text):
             self.block(tree.body)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -11,9 +12,11 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from .._core.concurrency import Scope
-from .audit import report, unobserved
+from .audit import report, resolved, unobserved
 from .files import locked, version
 
+_PARTITIONS = r"(?i)[(,]\s*partition_by\b"
+_COPY_TARGET = r"(?i)\bto\s+'([^':]+|\w:[^']+)'\s*\("
 _CLOCK_TICK = 0.02  # seconds, of a file system
 _is_shared: ContextVar[bool] = ContextVar("shares datasets", default=False)
 
@@ -21,6 +24,14 @@ _is_shared: ContextVar[bool] = ContextVar("shares datasets", default=False)
 def shared() -> Scope:
     """Turn `writing` on during a `with` block. An agent that runs alone is spared its cost."""
     return Scope(_is_shared, True)
+
+
+def partitioned_by(sql: str) -> list[str]:
+    """List the folders in which DuckDB's COPY writes partitions, if `writing` is on."""
+    if not _is_shared.get():
+        return []
+    copies = "".join(one for one in sql.split(";") if re.search(_PARTITIONS, one))
+    return [resolved(folder) for folder in re.findall(_COPY_TARGET, copies)]
 
 
 @contextlib.contextmanager

@@ -11,7 +11,6 @@ import functools
 import importlib
 import numbers
 import os
-import re
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -198,7 +197,6 @@ _PATH_NAMES = (
 _SQLITE_READS = (19, 20, 21, 22, 24, 25, 31, 32, 33)
 _parents: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # of DuckDB's cursors
 _MOST_NAMES = 1000
-_PARTITIONS = re.compile(r"(?i)[(,]\s*partition_by\b")
 _patching = process_lock()
 # Held while we query a connection, since DuckDB gives another thread no cursor meanwhile.
 duckdb_lock = process_lock()
@@ -408,8 +406,7 @@ def _duckdb_sql(run: Any, /, *args: Any, **kwargs: Any) -> Any:
             report("sql", sql)
             is_commit = sql.lstrip()[:6].lower() == "commit"
             _report_change(args, kwargs, sql, is_commit=is_commit)
-            partitioned = "".join(filter(_PARTITIONS.search, sql.split(";")))
-            filled += map(resolved, re.findall(r"(?i)\bto\s+'([^':]+|\w:[^']+)'\s*\(", partitioned))
+            filled += datasets.partitioned_by(sql)
     # A parameter may be a path. Long lists of them are rows.
     report("names", list(islice(_texts([args, kwargs]), _MOST_NAMES)))
     with datasets.writing(filled):

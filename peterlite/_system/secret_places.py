@@ -245,6 +245,7 @@ _NO_CIPHER = r"(?!(?:sha|aes|argon|base|bcrypt|pbkdf|latin|oauth)-?\d)"
 _REST = r"""(?:[^\s,;"'`]{0,80}[\w!@#$%^&*+-])?"""  # of a value, without a sentence's full stop
 _WORD_AND_NUMBER = rf"{_NO_CIPHER}(?=\S{{6}})[a-z]{{3,40}}\d{_REST}"  # as people choose a password
 _WHOSE = r"(?: \((?!str|bytes|optional)[\w ]{1,20}\)| for [\w .-]{1,40}?)?"
+_PASSWORD_IS = rf"(?<!failed )(?<!reset )(?<!changing )password{_WHOSE}(?::| is)"
 # Passwords in the files of Redis and Terraform, in XML properties, Markdown, SQL and sentences.
 _IN_SETTINGS = re.compile(
     r"(?:requirepass|masterauth) +\"?([^\s\"]+)"
@@ -253,10 +254,8 @@ _IN_SETTINGS = re.compile(
     r"|password(?::\*\*|\*\*:) +`?([^\s`]+)`?(?=\r*\n|\Z)"
     r"""|(?:password(?: is)?|\bsecret|secret_access_key) ["'](\w[^\s"']{0,200})["']"""
     rf"|(?:password(?: is| +\|)?|(?:api key|token|secret) is) +[`\"']?({_MIXED})"
-    rf"|(?:(?<!failed )(?<!reset )(?<!changing )password{_WHOSE}(?::| is)"
-    rf"|(?:, | and | with )password) +({_WORD_AND_NUMBER})"
-    rf"|(?<!failed )(?<!reset )(?<!changing )password{_WHOSE}(?::| is) +"
-    rf"({_NO_CIPHER}{_MIXED}{_REST})"
+    rf"|(?:{_PASSWORD_IS}|(?:, | and | with )password) +({_WORD_AND_NUMBER})"
+    rf"|{_PASSWORD_IS} +({_NO_CIPHER}{_MIXED}{_REST})"
     rf"|api key{_WHOSE}(?::| is) +(?![a-z]+\d-[a-z]+\b)({_MIXED})"  # unless it is like a name
     r"|(?:api key|\bmy (?:\w{1,20} )?(?:key|token) is|\buse token) +"
     r"(?!0x)(?=[a-z]*\d)([a-z\d]{20,200})\b"

@@ -31,6 +31,7 @@ from .introspection import (
     module_of,
     reachable,
     reached,
+    source_of,
 )
 from .reads import MISSING, Reads
 from .tables import is_frame, structure
@@ -245,14 +246,10 @@ def _with_constants(attribute: str, held: dict[str, Any]) -> list[str]:
 
 def _may_fill(function: FunctionType, name: str) -> bool:
     """Tell whether a function may add to the container of this name, as to a cache."""
-    import inspect
-    import textwrap
-
-    try:
-        source = inspect.getsource(function)
-    except OSError:
+    source = source_of(function)
+    if source is None:
         return True
-    is_stored_into = name in parsed(textwrap.dedent(source)).written_into
+    is_stored_into = name in parsed(source).written_into
     return is_stored_into or bool(re.search(rf"\b{name}{_ADDS}", source))
 
 

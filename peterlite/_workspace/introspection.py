@@ -51,6 +51,17 @@ def is_a(obj: object, module: str, *classes: str) -> bool:
     return False
 
 
+def source_of(function: FunctionType) -> str | None:
+    """Return a function's source, without its indentation, or None if it was typed at a prompt."""
+    import inspect
+    import textwrap
+
+    try:
+        return textwrap.dedent(inspect.getsource(function))
+    except OSError:
+        return None
+
+
 def is_counter(obj: object) -> bool:
     """Tell whether `obj` is an `itertools.count`, whose copies would hand out the same ids."""
     return is_a(obj, "itertools", "count")

@@ -17,6 +17,7 @@ from pathlib import PurePath
 from typing import Any
 
 from .._analysis.paths import PathContext, file_effect, inside
+from .._system.files import version
 
 MISSING = "missing"
 # The actions that it heeds. A "picture" is a kind, a hash, and whether the model is sent it.
@@ -114,11 +115,11 @@ class Reads:
                 self._list(self.name(path))
             for one in filter(os.path.isfile, paths):
                 if not one.startswith(_SYSTEM):
-                    self._named.setdefault(os.path.realpath(one), _state(one))
+                    self._named.setdefault(os.path.realpath(one), version(one))
 
     def note_file(self, path: str) -> None:
         """Note a file that the model is shown. It is hashed only if a recording asks."""
-        self._named.setdefault(os.path.realpath(path), _state(path))
+        self._named.setdefault(os.path.realpath(path), version(path))
 
     def disregard(self, path: str) -> None:
         """Keep a file, such as the cassette itself, out of all hashes and listings."""
@@ -128,7 +129,7 @@ class Reads:
 
     def end_turn(self) -> None:
         """Note the agent's own files when a turn ends. They count later only if changed since."""
-        self._left |= {path: _state(path) for path in list(self._written)}
+        self._left |= {path: version(path) for path in list(self._written)}
 
     def hashes(self) -> dict[str, str]:
         """Return the hash of everything that this prompt has read so far, by name."""
@@ -141,7 +142,7 @@ class Reads:
             self._written[path] = 0, b""
         named, self._named = self._named, {}
         for path, before in named.items():
-            if _state(path) == before and self.name(path) not in self._hashes:
+            if version(path) == before and self.name(path) not in self._hashes:
                 self._read_file(path)
                 self._only_named.add(self.name(path))
         for name, members in list(self._listings.items()):
@@ -255,7 +256,7 @@ class Reads:
         if path in self._written:
             size, tail = self._written[path]
             return not size or _tail(path, size) != tail
-        return self._is_scratch(path) or (path in self._left and self._left[path] == _state(path))
+        return self._is_scratch(path) or (path in self._left and self._left[path] == version(path))
 
     def _is_scratch(self, path: str) -> bool:
         return any(inside(path, folder) for folder in self._scratch)
@@ -324,14 +325,6 @@ def _is_globbing() -> bool:
 
 def _with_parents(paths: Iterable[str]) -> set[str]:
     return {str(one) for path in paths for one in (path, *PurePath(path).parents)}
-
-
-def _state(path: str) -> object:
-    try:
-        found = os.stat(path)
-    except OSError:
-        return None
-    return found.st_size, found.st_mtime_ns, found.st_ino
 
 
 def _tail(path: str, size: int) -> bytes:

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import ast
-import contextlib
-import inspect
 import re
-import textwrap
 from types import FunctionType
 from typing import Any
 
@@ -15,7 +12,7 @@ from ..._core.risk import Effect
 from ..._tools.python import CodeStep
 from ..._workspace.describe import brief
 from ..._workspace.fingerprint_v1 import glance
-from ..._workspace.introspection import is_library, reached
+from ..._workspace.introspection import is_library, reached, source_of
 from ..._workspace.overlay import ANCESTORS
 from ..._workspace.stateful_reads import holds_source
 from .member import Member, is_remote
@@ -69,9 +66,8 @@ def _seeding_functions(code: str, workspace: dict[str, Any]) -> list[str]:
     for obj in map(workspace.get, reached(words(code), workspace)):
         if not isinstance(obj, FunctionType) or is_library(obj.__module__):
             continue
-        if not set(_SEEDING).isdisjoint(obj.__code__.co_names):
-            with contextlib.suppress(OSError):  # it was typed at a prompt
-                sources.append(textwrap.dedent(inspect.getsource(obj)))
+        if not set(_SEEDING).isdisjoint(obj.__code__.co_names) and (source := source_of(obj)):
+            sources.append(source)
     return sources
 
 

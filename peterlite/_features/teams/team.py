@@ -168,9 +168,7 @@ class TeamChild:
         self.key, self.label, self.session, self.recipient = key, label, session, recipient
         self.exports: dict[str, Any] = {}
         self.has_answered = self.has_result = self.has_tried_result = self.has_given_up = False
-        self.places: list[
-            WrittenPlace
-        ] = []  # the files that it changed, and tables that it replaced
+        self.places: list[WrittenPlace] = []  # the files and tables that it wrote
         self.seeds: set[int] = set()  # those that its code set in place of its own
         self.seeded_numbers: list[str] = []  # in its result, if a seed may have decided them
         self.discarded: list[str] = []  # inputs that it changed in place, to no effect
